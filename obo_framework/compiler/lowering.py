@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor, fx
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from obo_framework.compiler import layouts, products
+from obo_framework.compiler import activations, layouts, products
 from obo_framework.compiler.bounds import Bounds, takes_indices
 
 
@@ -43,7 +43,9 @@ def decompose(
         results = _Replay(plain, bounds, relayout=relayout).run(*values)
         return *results, *bounds.verdict()
 
-    traced = make_fx(replay, {**table, **(products.RULES if relayout else {})})(*fakes)
+    traced = make_fx(
+        replay, {**table, **activations.RULES, **(products.RULES if relayout else {})}
+    )(*fakes)
     traced.graph.set_codegen(fx.graph.CodeGen())
     traced.graph.eliminate_dead_code()
     traced.recompile()

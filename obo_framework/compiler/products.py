@@ -4,20 +4,22 @@ The choice follows from shapes and strides alone, never from timing, so that eve
 rounds alike and a resumed run repeats its original.
 """
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
-from torch import Tensor, fx
+from torch import Tensor
 
 from obo_framework.compiler.layouts import LANES, is_narrow
 from obo_framework.compiler.operators import define
-from obo_framework.compiler.recording import Recording
 
 aten = torch.ops.aten
 
 #: Up to so many multiplications, a loop fused with its neighbours beats a call to any library.
 _FUSED_UP_TO = 16_384
+#: Likewise, if each entry of the result is a short sum.
+_SPELLED_OUT_UP_TO = 2_000_000
 #: From so many on, oneDNN makes up for its dearer call.
 _ONEDNN_FROM = 500_000
 
@@ -45,6 +47,10 @@ def _product(left: Tensor, right: Tensor) -> Any:
     work = left.numel() * right.shape[1]
     if work <= _FUSED_UP_TO:
         return (left[:, :, None] * right).sum(1)
+    if left.shape[1] < LANES <= right.shape[1] and work <= _SPELLED_OUT_UP_TO:
+        # A short sum is a pointwise expression, which fuses with whatever reads it.
+        terms = (a[:, None] * b for a, b in zip(left.t(), right.contiguous(), strict=True))
+        return functools.reduce(torch.add, terms)
     onednn = torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
     if work < _ONEDNN_FROM or left.dtype != torch.float32 or not onednn:
         return NotImplemented
@@ -54,7 +60,7 @@ def _product(left: Tensor, right: Tensor) -> Any:
     if copy_left > copy_right:
         return linear(right.t().contiguous(), _dense(left)).t()
     product = linear(left.contiguous(), _dense(right.t()))
-    return by_columns(product) if is_narrow(product) else product
+    return product.t().contiguous().t() if is_narrow(product) else product
 
 
 def _product_plus(bias: Tensor, left: Tensor, right: Tensor, **scales: float) -> Any:
@@ -72,38 +78,3 @@ RULES: Mapping[Any, Callable[..., Any]] = {
     aten.mm.default: _product,
     aten.addmm.default: _product_plus,
 }
-
-
-def by_columns(matrix: Tensor) -> Tensor:
-    return matrix.t().contiguous().t()
-
-
-def transpose_reused_operands(recording: Recording) -> None:
-    """Keep a column-major copy of each large matrix that a loop multiplies by a narrow one.
-
-    Vector registers then run along its long side instead of being padded, which repays the copy
-    within a few steps. Hoisting and merging afterwards leave one copy for the whole round.
-    """
-    uses: dict[fx.Node, list[fx.Node]] = {}
-    for node in recording.operations():
-        if node.target in RULES and _is_tall_by_narrow(*node.args[-2:]):
-            uses.setdefault(node.args[-2], []).append(node)  # type: ignore[arg-type]
-    for left, nodes in uses.items():
-        if any(set(node.meta["block"].loops) - set(left.meta["block"].loops) for node in nodes):
-            for node in nodes:
-                with recording.graph.inserting_before(node):
-                    copy = recording.graph.call_function(by_columns, (left,))
-                copy.meta["block"] = node.meta["block"]
-                node.update_arg(len(node.args) - 2, copy)
-
-
-def _is_tall_by_narrow(left: Any, right: Any) -> bool:
-    (rows, inner), stride, dtype, device = left.meta["spec"]
-    columns = right.meta["spec"].shape[1]
-    large = rows * inner * columns >= 4 * _ONEDNN_FROM
-    return bool(
-        large
-        and columns < LANES
-        and stride[1] == 1
-        and (dtype, device.type) == (torch.float32, "cpu")
-    )

@@ -81,9 +81,8 @@ class Program:
         def run(values: Values, engine: Engine) -> None:
             nonlocal kernel
             arguments = [values[at] for at in inputs]
-            if (
-                kernel is None
-            ):  # Not before, because earlier segments choose their outputs' layouts.
+            # Compiled only now, because earlier segments choose the layouts of their results.
+            if kernel is None:
                 kernel = self._kernels.get(segment.function, arguments, relayout=self._relayout)
             values[outputs] = kernel(arguments)
 

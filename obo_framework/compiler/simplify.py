@@ -7,7 +7,7 @@ import torch
 from torch import fx
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from obo_framework.compiler import images, products
+from obo_framework.compiler import images, panels
 from obo_framework.compiler.recording import (
     Block,
     Loop,
@@ -30,12 +30,13 @@ def simplify(recording: Recording) -> None:
         if any(map(_mutates, nodes)):
             _functionalize(recording, nodes, traced)
     _drop_identities(recording)
+    _drop_constant_carries(recording)
     if relayout := recording.allows_relayout():
         images.rewrite(recording)
     _hoist_invariants(recording)
     _merge_duplicates(recording)
     if relayout:
-        products.transpose_reused_operands(recording)
+        panels.rewrite(recording)
         _hoist_invariants(recording)
         _merge_duplicates(recording)
     for node in reversed(recording.operations()):
@@ -89,6 +90,19 @@ def _drop_identities(recording: Recording) -> None:
             recording.graph.erase_node(node)
         elif node.target in _VIEWS:  # Faster kernels may give the operand another layout.
             node.target, node.args = aten.reshape.default, node.args[:2]
+
+
+def _drop_constant_carries(recording: Recording) -> None:
+    """Read from outside a loop what its body only hands on."""
+    loops = dict.fromkeys(loop for n in recording.graph.nodes for loop in n.meta["block"].loops)
+    for loop in loops:
+        assert loop.end is not None
+        ends: Any = zip(loop.carry, loop.start.args[1:], loop.end.args, strict=True)
+        for at, (carried, first, following) in enumerate(ends):
+            if following.target is aten.clone.default and following.args[0] is carried:
+                loop.start.update_arg(at + 1, None)
+                loop.end.update_arg(at, None)
+                carried.replace_all_uses_with(first.args[0])
 
 
 def _hoist_invariants(recording: Recording) -> None:

@@ -19,7 +19,7 @@ from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from obo_framework.compiler import lowering, scratch
+from obo_framework.compiler import lowering, panels, scratch
 from obo_framework.compiler.recording import Spec
 
 __all__ = ["Shortcut", "TorchDispatchMode", "input_sources", "lower", "shortcut", "side_effects"]
@@ -32,6 +32,8 @@ Shortcut = Callable[[dict[str, Any]], tuple[Tensor, ...] | None]
 _OPTIONS = {
     # Eager's generator, so that a seed fixes a compiled round as it does an eager one.
     "fallback_random": True,
+    # A shorter loop ends before threads have met at its barrier.
+    "cpp.min_chunk_size": 4096,
 }
 
 
@@ -74,7 +76,8 @@ def _lower_directly(
 ) -> Kernel:
     mode = FakeTensorMode(shape_env=ShapeEnv())
     specs = [Spec.of(argument) for argument in arguments]
-    with config.patch(_OPTIONS), tracing(TracingContext(mode)), V.set_fake_mode(mode):
+    options = _OPTIONS | (panels.OPTIONS if panels.is_used_by(function) else {})
+    with config.patch(options), tracing(TracingContext(mode)), V.set_fake_mode(mode):
         with mode:
             fakes = [spec.blank() for spec in specs]
             traced = lowering.decompose(function, fakes, select_decomp_table(), relayout=relayout)
