@@ -21,6 +21,9 @@ MISSED = "missed"
 class Engine:
     """Runs loops and host calls as they come."""
 
+    #: Whether a window's batches are evaluated all at once, where they can be.
+    stacks = False
+
     def __init__(self, team: Team | None = None) -> None:
         self.team = team
         self.ledger = Ledger()

@@ -29,6 +29,11 @@ class Ledger:
         self.names.append(name)
         self.values.append(scalar.detach() if scalar.requires_grad else scalar)
 
+    def note_each(self, names: list[str], readings: Tensor) -> None:
+        """Add several readings from one tensor, which has no graph."""
+        self.names += names
+        self.values.append(readings)
+
     def stacked(self) -> Tensor:
         """All the readings as one vector. A compiled segment adds several at a time."""
         values = self.values

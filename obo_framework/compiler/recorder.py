@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 #: Up to this many input entries, calls cost more than arithmetic, so loops are written out...
 _SMALL_INPUTS = 20_000
-#: ...while the round stays below this many operations, to bound the time spent compiling.
+#: ...while a stretch stays below this many operations, to bound the time spent compiling.
 _UNROLLED_OPERATIONS = 1_200
 
 _AUX = (Tensor, str, bytes, int, float, type(None))
@@ -69,17 +69,31 @@ def outline(tree: Any) -> Any:
 
 
 class Recorder(Engine):
-    """Records what runs while its ``tape`` is entered."""
+    """Records what runs while its ``tape`` is entered.
 
-    def __init__(self, team: Team | None, device: torch.device, inputs: Sequence[Any]) -> None:
+    Args:
+        entries: The size of the inputs, without a window's older batches.
+    """
+
+    def __init__(
+        self,
+        team: Team | None,
+        device: torch.device,
+        inputs: Sequence[Any],
+        *,
+        entries: int,
+        stacks: bool,
+    ) -> None:
         super().__init__(team)
         self.tape = Tape(Block((), frozenset()), device)
         self._statements: list[Statement] = [self.tape.block]
         self.inputs = [self.tape.source(value) for value in inputs]
-        tensors = [value for value in inputs if isinstance(value, Tensor)]
-        self.tape.forbid(tensors)
+        self.tape.forbid(value for value in inputs if isinstance(value, Tensor))
+        self.stacks = stacks
+        #: How many operations came before the last boundary.
+        self._stretch_start = 0
         # Writing a loop out saves evaluations, and ranks with unequal batches must make the same.
-        self._small = not team and sum(tensor.numel() for tensor in tensors) <= _SMALL_INPUTS
+        self._small = not team and entries <= _SMALL_INPUTS
 
     def finish(self, results: Sequence[Any]) -> Recording:
         """End the recording. Call it with the tape still entered."""
@@ -103,7 +117,10 @@ class Recorder(Engine):
             before = len(self.tape.graph.nodes)
             carry, count = body(carry), count - 1
             after = len(self.tape.graph.nodes)
-            if known and self._small and after + (after - before) * count <= _UNROLLED_OPERATIONS:
+            written_out = after - self._stretch_start + (after - before) * count if known else 0
+            # A body with boundaries in it would gain nothing: it is several calls either way.
+            unbroken = self._stretch_start <= before
+            if known and self._small and unbroken and written_out <= _UNROLLED_OPERATIONS:
                 return super().repeat(count, body, carry)
         return self._roll(count, None, lambda carry, _: body(carry), carry, "")
 
@@ -185,6 +202,7 @@ class Recorder(Engine):
         return rebuild_result(results)  # type: ignore[no-any-return]
 
     def boundary(self) -> None:
+        self._stretch_start = len(self.tape.graph.nodes)
         self._end_block()
         self._next_block()
 

@@ -1,5 +1,7 @@
 """Keep a program for each case of a round, and fall back to eager when there can be none."""
 
+import contextlib
+import functools
 import warnings
 from collections.abc import Hashable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -99,8 +101,16 @@ class CompiledRounds:
         if (compiled := self._programs.get(key)) is None:
             if len(self._programs) == MAX_PROGRAMS:
                 raise Untraceable(f"it has taken more than {MAX_PROGRAMS} different forms")
-            compiled = self._record(batches, state, values, seed, owned, scheduled, read)
-            self._programs[key] = compiled
+            sized = [*owned, *state.leaves, *newest.tensors]
+            entries = sum(a.numel() for a in sized if isinstance(a, Tensor))
+            record = functools.partial(
+                self._record, batches, state, values, seed, owned, scheduled, read, entries
+            )
+            # Ranks must all record alike, and their batches may differ.
+            if len(batches) > 1 and not driver.team:
+                with contextlib.suppress(Exception):  # Not every loss can be mapped over batches.
+                    compiled = record(stacks=True)
+            self._programs[key] = compiled = compiled or record(stacks=False)
         return compiled, [*owned, *state.leaves, *scheduled, *read], newest
 
     def _record(
@@ -112,6 +122,9 @@ class CompiledRounds:
         owned: list[Tensor],
         scheduled: list[Tensor],
         read: list[Tensor],
+        entries: int,
+        *,
+        stacks: bool,
     ) -> _Compiled:
         driver = self._driver
         outline(state.unpack())
@@ -120,7 +133,7 @@ class CompiledRounds:
             leaves=[a.clone() if isinstance(a, Tensor) else fresh(a) for a in state.leaves]
         )
         inputs = [*owned, *state.leaves, *scheduled, *read]
-        recorder = Recorder(driver.team, driver.device, inputs)
+        recorder = Recorder(driver.team, driver.device, inputs, entries=entries, stacks=stacks)
         recorder.tape.forbid(t for pair in batches.values() for t in pair.tensors().values())
         with recorder.tape, NoPeeking(recorder.tape):
             settings = [

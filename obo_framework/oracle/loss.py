@@ -7,6 +7,7 @@ import attrs
 import torch
 from torch import Tensor
 
+from obo_framework.oracle.stack import Stack, can_stack
 from obo_framework.oracle.term import Evaluation, Term
 from obo_framework.vectors import Vector, same
 
@@ -37,6 +38,7 @@ class Loss:
     ) -> None:
         self._terms, self._tilts = terms, tilts
         self._engine = terms[0][1].scene.engine
+        self._batches = sum(len(term.names) for _, term in terms)
         self._known: _Known | None = None
 
     def __add__(self, other: "Loss") -> "Loss":
@@ -49,6 +51,12 @@ class Loss:
     def tilted(self, in_x: Vector, in_y: Vector) -> "Loss":
         """This loss plus ``in_x @ x + in_y @ y``."""
         return Loss(self._terms, [*self._tilts, (in_x, in_y)])
+
+    def _stacked(self) -> "Loss":
+        """The same loss as one term, if the engine wants that and the terms allow it."""
+        if self._engine.stacks and can_stack([term for _, term in self._terms]):
+            return Loss([(1.0, Stack(self._terms))], self._tilts)
+        return self
 
     def value(self, x: Vector, y: Vector) -> Tensor:
         """The loss at a point."""
@@ -131,16 +139,17 @@ class Loss:
         def one(at: int) -> list[Vector]:
             evaluation = self._terms[at][1].evaluate(known.x, known.y, track_x=track_x, noted=noted)
             value = evaluation.value.detach()
-            values.append(value if value.dtype is known.y.dtype else value.to(known.y.dtype))
-            return [values[-1], *differentiate(evaluation)]
+            value = value if value.dtype is known.y.dtype else value.to(known.y.dtype)
+            values.append(value if evaluation.readings is evaluation.value else evaluation.readings)
+            return [value, *differentiate(evaluation)]
 
         known.value, *gradients = self._sum(one, like, values)
         ledger = self._engine.ledger
-        for (_, term), value in zip(self._terms, values, strict=True):
+        for (_, term), readings in zip(self._terms, values, strict=True):
             if noted:
-                ledger.note(term.name, value)
+                ledger.note_each(term.names, readings)
         if gradients:
-            ledger.count("gradients", len(self._terms))
+            ledger.count("gradients", self._batches)
         return gradients
 
     def _sum(
@@ -230,7 +239,7 @@ class Linearization:
 
             like = [getattr(self._graphs[0][0], side) for side in missing]
             found.update(zip(missing, self._loss._sum(one, like), strict=True))
-            self._loss._engine.ledger.count("hvps", len(self._graphs))
+            self._loss._engine.ledger.count("hvps", self._loss._batches)
         return [found[side] for side in sides]
 
 
@@ -245,6 +254,6 @@ class Losses(NamedTuple):
         """The weighted sum of several rounds' losses."""
         (weight, first), *rest = weighted
         return Losses(
-            sum((w * losses.upper for w, losses in rest), weight * first.upper),
-            sum((w * losses.lower for w, losses in rest), weight * first.lower),
+            sum((w * losses.upper for w, losses in rest), weight * first.upper)._stacked(),
+            sum((w * losses.lower for w, losses in rest), weight * first.lower)._stacked(),
         )

@@ -52,6 +52,8 @@ class Evaluation(NamedTuple):
     """A loss's value with its graph, and the leaves that the graph starts from."""
 
     value: Tensor
+    #: The loss on each batch.
+    readings: Tensor
     x: Vector
     y: Vector
     #: What must be entered again for a backward pass, which may repeat forward ones.
@@ -85,9 +87,10 @@ class Term:
     def __init__(
         self, scene: Scene, level: str, function: LossFunction, batch: Any, age: int
     ) -> None:
-        self.scene, self.level, self._function, self._age = scene, level, function, age
-        #: The name of its readings in the ledger.
+        self.scene, self.level, self.function, self.age = scene, level, function, age
         self.name = f"{level}_loss" + (f"@{age}" if age else "")
+        #: The names of its readings in the ledger, one for each batch.
+        self.names = [self.name]
         leaves, self._build = take_apart(batch)
         # Autograd refuses to save tensors that were made under inference_mode.
         self._leaves = [
@@ -119,26 +122,34 @@ class Term:
             [*surroundings, self._autocast(scene.autocast)] if scene.autocast else surroundings
         )
         advancing = binding if noted and self.name == "lower_loss" else None
-        result = _within(forward, self._call, x_tensors, y_tensors, advancing)
-        if isinstance(result, tuple) and len(result) == 2:
-            result, aux = result
-            if noted and not self._age:
-                aux = pytree.tree_map_only(Tensor, Tensor.detach, aux)
-                scene.engine.ledger.kept[f"{self.level}_aux"] = aux
-        value = self._scalar(result)
+        value, readings, aux = _within(forward, self._call, x_tensors, y_tensors, advancing)
+        if aux and noted and not self.age:
+            detached = pytree.tree_map_only(Tensor, Tensor.detach, aux[0])
+            scene.engine.ledger.kept[f"{self.level}_aux"] = detached
         if scene.inspection:
             scene.inspection.look(self.level, value, x, y)
             if scene.engine.team:
                 scene.inspection.look_within_y(self.level, value, y_tensors)
         if observer:
             observer.observe(self.level, value, y_tensors)
-        return Evaluation(value, x, y, surroundings)
+        return Evaluation(value, readings, x, y, surroundings)
 
-    def _call(self, x: list[Tensor], y: list[Tensor], advancing: Binding | None) -> Any:
+    def batch(self) -> Any:
+        """The batch in new containers, so that a loss may pop from it."""
+        return self._build(
+            [*map(shallow_copy, self._leaves)] if self._has_records else self._leaves
+        )
+
+    def _values(self, x: Any, y: Any) -> tuple[Tensor, Tensor, tuple[Any, ...]]:
+        """The term's value, its readings, and its aux in a tuple if it has one."""
+        value, aux = self._checked(self.function(x, y, self.batch()))
+        return value, value, aux
+
+    def _call(
+        self, x: list[Tensor], y: list[Tensor], advancing: Binding | None
+    ) -> tuple[Tensor, Tensor, tuple[Any, ...]]:
         scene = self.scene
-        # New containers each time, so that a loss may pop from its batch.
-        leaves = [*map(shallow_copy, self._leaves)] if self._has_records else self._leaves
-        result = self._function(scene.x.arrange(x), scene.y.arrange(y), self._build(leaves))
+        result = self._values(scene.x.arrange(x), scene.y.arrange(y))
         if advancing and (buffers := advancing.advanced_buffers()):
             scene.engine.ledger.kept["buffers"] = buffers
             if (variance := advancing.largest_variance(buffers)) is not None:
@@ -149,8 +160,11 @@ class Term:
         # The cache would keep a cast of every point that the round visits.
         return torch.autocast(self.scene.y.layout.device.type, dtype, cache_enabled=False)
 
-    def _scalar(self, result: Any) -> Tensor:
-        device = self.scene.y.layout.device
+    def _checked(self, result: Any) -> tuple[Tensor, tuple[Any, ...]]:
+        """What the loss returned, as a scalar and a tuple that holds the aux if there is one."""
+        device, aux = self.scene.y.layout.device, ()
+        if isinstance(result, tuple) and len(result) == 2:
+            result, aux = result[0], result[1:]
         if not isinstance(result, Tensor):
             received = describe(result)
         elif result.numel() != 1:
@@ -159,7 +173,7 @@ class Term:
             received = f"a tensor of {result.dtype}"
         else:
             value = result.reshape(()) if result.dim() else result
-            return value if value.device == device else value.to(device)
+            return value if value.device == device else value.to(device), aux
         raise ProblemError(
             f"The {self.level} loss must return a scalar floating-point tensor, or (scalar, aux); "
             f"it returned {received}."

@@ -6,6 +6,7 @@ import torch
 import obo_framework as obo
 from compile_tools import assert_compiled_is_eager, error, penalised, play, regression, start
 from obo_framework.compiler import recorder
+from obo_framework.oracle import stack
 from obo_framework.schedules import Power
 
 PROBLEM = obo.Problem(upper=error, lower=penalised, constraint=obo.Box(-0.31, 0.41))
@@ -71,7 +72,8 @@ def test_itd_follows_a_scheduled_number_of_steps(lowered):
 @pytest.mark.parametrize(
     ("name", "option"), [("wobo-sl", "window"), ("oagd", "window"), ("itd", "inner_steps")]
 )
-def test_recurring_stretches_are_compiled_once(name, option, lowered):
+def test_recurring_stretches_are_compiled_once(name, option, lowered, monkeypatch):
+    monkeypatch.setattr(stack, "_MOST_ENTRIES", 0)
     counts = []
     for length in (5, 15):
         lowered.clear()
