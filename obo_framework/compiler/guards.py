@@ -31,10 +31,17 @@ class Probe(NamedTuple):
     returned: tuple[Any, Any] | None = None
 
 
-def _call_losses(f: Any, g: Any, x: Any, y: Any, owned: Any, lower: Any, upper: Any) -> Any:
+def _call_losses(problem: dict[str, Any], owned: Any, lower: Any, upper: Any) -> Any:
     for tensor in owned:
         tensor.dim()  # Touching a tensor puts a guard on it, even if no loss reads it.
-    return g(x, y, lower), f(x, y, upper)
+    modules, returned = problem["modules"], []
+    modes = [module.training for module in modules]
+    for loss, batch in ((problem["lower"], lower), (problem["upper"], upper)):
+        returned.append(loss(problem["x"], problem["y"], batch))
+        # A loss may switch modes if it switches back. Otherwise this is a side effect to refuse.
+        if modes != [module.training for module in modules]:
+            problem["train or eval mode"].append(loss)
+    return tuple(returned)
 
 
 class Guards:
@@ -44,11 +51,14 @@ class Guards:
         # Dynamo looks into a custom backward only if the inputs require gradients.
         x_like, y_like = ([t.detach().requires_grad_() for t in v.tensors] for v in (x, y))
         self.stand_ins = [*x_like, *y_like]
-        self._fixed = {
-            "f": problem.upper,
-            "g": problem.lower,
+        self._modules = [*x.modules, *y.modules]
+        self._problem = {
+            "upper": problem.upper,
+            "lower": problem.lower,
             "x": x.arrange(x_like),
             "y": y.arrange(y_like),
+            "modules": self._modules,
+            "train or eval mode": [],
         }
         self._sources: list[list[str]] = []
         self._shortcuts: list[tuple[int, torch_private.Shortcut]] = []
@@ -64,7 +74,12 @@ class Guards:
         )
 
     def probe(self, owned: list[Tensor], batches: Batches) -> Probe:
-        arguments = {**self._fixed, "owned": owned, "lower": batches.lower, "upper": batches.upper}
+        arguments = {
+            "problem": self._problem,
+            "owned": owned,
+            "lower": batches.lower,
+            "upper": batches.upper,
+        }
         for case, shortcut in self._shortcuts:
             if (tensors := shortcut(arguments)) is not None:
                 return Probe(case, tensors)
@@ -96,8 +111,8 @@ class Guards:
                 f"the losses changed more than {MAX_CASES} times. A shape, or a Python number that "
                 "they read, keeps changing: pad the batches, and pass numbers as tensors"
             )
-        if effects := torch_private.side_effects():
-            raise Untraceable(f"a loss changes Python objects ({', '.join(effects)})")
+        if effects := torch_private.side_effects(self._modules):
+            raise Untraceable(f"a loss changes Python objects ({', '.join(effects[:3])})")
         if any(isinstance(n.meta.get("example_value"), _NUMBERS) for n in module.graph.nodes):
             raise Untraceable("a loss turns a tensor into a Python number")
         self._sources.append(torch_private.input_sources(module))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, fx
+from torch import Tensor, fx, nn
 from torch._dynamo import eval_frame, guards
 from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._guards import TracingContext, tracing
@@ -37,9 +37,17 @@ _OPTIONS = {
 }
 
 
-def side_effects() -> list[str]:
-    """The Python objects that the frame being traced would change."""
-    return InstructionTranslator.current_tx().output.get_replayed_side_effect_source_refs()
+def side_effects(modules: Sequence[nn.Module]) -> list[str]:
+    """The Python objects that the frame being traced would change, but for these modules' modes."""
+    output = InstructionTranslator.current_tx().output
+    switched = {
+        variable.source.name
+        for variable, stored in output.side_effects.store_attr_mutations.items()
+        if variable.source
+        and stored.keys() == {"training"}
+        and any(getattr(variable, "value", None) is module for module in modules)
+    }
+    return [name for name in output.get_replayed_side_effect_source_refs() if name not in switched]
 
 
 def input_sources(module: fx.GraphModule) -> list[str]:

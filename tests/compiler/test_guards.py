@@ -58,18 +58,40 @@ def test_a_number_that_only_a_custom_backward_reads():
     )
 
 
+def normalised():
+    torch.manual_seed(0)
+    return start()[0], nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4)).double()
+
+
+def fit(x, model, batch):
+    return (x.exp() * (model(batch["a"]) - batch["t"][:, None]) ** 2).mean()
+
+
+def fit_in_eval_mode(x, model, batch):
+    mode = model.training
+    loss = fit(x, model.eval(), batch)
+    model.train(mode)
+    return loss
+
+
 @pytest.mark.usefixtures("either_route")
-def test_switching_to_eval_mode():
-    def make():
-        torch.manual_seed(0)
-        return start()[0], nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4)).double()
+@pytest.mark.parametrize("upper", [fit, fit_in_eval_mode])
+def test_switching_to_eval_mode(upper):
+    def switch(number, optimizer):
+        assert optimizer.y[1].training == (number != 4)  # As it was left for the last round.
+        optimizer.y.train(number != 3)
 
-    def fit(x, model, batch):
-        return (x.exp() * (model(batch["a"]) - batch["t"][:, None]) ** 2).mean()
+    compare(fit, make=normalised, upper=upper, algorithm="fsobo", before_round=switch)
 
-    compare(
-        fit, make=make, upper=fit, algorithm="fsobo", before_round=lambda n, o: o.y.train(n != 3)
-    )
+
+def test_a_loss_that_leaves_its_model_in_another_mode_runs_eagerly():
+    with pytest.warns(obo.CompileWarning, match="train or eval mode"):
+        compare(
+            lambda x, model, batch: fit(x, model.train(), batch),
+            upper=lambda x, model, batch: fit(x, model.eval(), batch),
+            make=normalised,
+            algorithm="fsobo",
+        )
 
 
 @pytest.mark.usefixtures("either_route")

@@ -1,6 +1,7 @@
 """What the tasks on labelled data need of a classifier."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -47,13 +48,19 @@ def _top_variance(rows: Tensor) -> float:
     return float((rows @ direction).square().mean())
 
 
-def logits_of(model: nn.Module, inputs: Tensor) -> Tensor:
-    """The model's outputs in evaluation mode. Each layer gets its own mode back."""
+@contextlib.contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Put a model in evaluation mode. Afterwards each layer gets its own mode back."""
     modes = [(layer, layer.training) for layer in model.modules()]
     try:
         model.eval()
-        with torch.no_grad():
-            return torch.cat([model(chunk) for chunk in inputs.split(_CHUNK)])
+        yield
     finally:
         for layer, training in modes:
             layer.training = training
+
+
+def logits_of(model: nn.Module, inputs: Tensor) -> Tensor:
+    """The model's outputs in evaluation mode."""
+    with evaluating(model), torch.no_grad():
+        return torch.cat([model(chunk) for chunk in inputs.split(_CHUNK)])

@@ -14,7 +14,7 @@ from obo_framework import options
 from obo_lab.data import Dataset, Samples
 from obo_lab.errors import DataError
 from obo_lab.task import Context, DataTask, Preset, Trial
-from obo_lab.tasks.classifiers import check_model, logits_of
+from obo_lab.tasks.classifiers import check_model, evaluating, logits_of
 from obo_lab.tasks.convnet import classifier
 
 Batch = tuple[Tensor, Tensor]
@@ -111,12 +111,8 @@ def upper(x: Mapping[str, Tensor], model: nn.Module, batch: Batch) -> Tensor:
 
 def deployed_upper(x: Mapping[str, Tensor], model: nn.Module, batch: Batch) -> Tensor:
     """`upper` of the model as it is tested, in evaluation mode."""
-    modes = [(layer, layer.training) for layer in model.modules()]
-    try:
-        return upper(x, model.eval(), batch)
-    finally:
-        for layer, training in modes:
-            layer.training = training
+    with evaluating(model):
+        return upper(x, model, batch)
 
 
 class _ByClass:
