@@ -50,31 +50,20 @@ RACES = {
     "peers/cnn": Race(CNN(), 0.95, 1.6, 1, start=150, tolerance=1e-2, too_slow=("jaxopt",)),
 }
 
-_seated = []  # In a contender's process, its player.
 
-
-def _seat(name, workload, clock):
+def _player(name, workload, clock):
     path, options = CONTENDERS[name]
-    _seated.append(pkgutil.resolve_name(path)(workload, clock, **options))
+    return pkgutil.resolve_name(path)(workload, clock, **options)
 
 
-def _ask(method, *arguments):
-    return getattr(_seated[0], method)(*arguments)
-
-
-class Contender:
+class Contender(processes.Seat):
     """A player in another process, which has played the checked rounds."""
 
     def __init__(self, name, workload, settings, stack):
         processes.progress(f"peers/{workload.kind}: starting {name}")
-        threads = settings.threads or tables.cores()
-        self._process = stack.enter_context(processes.pool(1, threads, settings.cache, pin=True))
-        self._process.submit(_seat, name, workload, settings.clock).result()
+        super().__init__(settings, stack, _player, name, workload, settings.clock)
         self.start = self.ask("start_up", CHECKED_ROUNDS)
         self.moves, self.times = self.ask("moves"), []
-
-    def ask(self, method, *arguments):
-        return self._process.submit(_ask, method, *arguments).result()
 
     @property
     def time(self):

@@ -1,6 +1,7 @@
 """Time obo-framework, and print the figures as Markdown.
 
 The suite `peers` compares one round with TorchOpt, JAXopt and hand-written PyTorch and JAX.
+The suite `tracking` races `auto` against their best settings, on an ill-conditioned stream.
 The suite `breadth` times every registered part, eager and compiled. For example:
 
     python tests/benchmarks/run.py peers --scale 0.7
@@ -19,6 +20,7 @@ from pathlib import Path
 
 import peers
 import tables
+import tracking
 from player import CLOCKS
 
 
@@ -40,7 +42,7 @@ def make_parser():
     add("--list", action="store_true", help="print the names of the chosen cases, and stop")
     add("--scale", type=positive(float), default=1.0, help="multiply the sizes of the workloads")
     add("--clock", choices=CLOCKS, default="wall", help="on a busy machine: cpu, with --threads 1")
-    add("--threads", type=count, help="per process (default: all cores for peers, 1 for breadth)")
+    add("--threads", type=count, help="per process (default: 1 for breadth, else all cores)")
     add("--cache", type=Path, help="keep compiled code here (default: start with none)")
     add = parser.add_argument_group("peers").add_argument
     add(
@@ -73,7 +75,7 @@ def main():
 
     parser = make_parser()
     settings = parser.parse_args()
-    suites = {peers: list(peers.RACES), breadth: list(breadth.listing(settings))}
+    suites = {peers: peers.RACES, tracking: tracking.STREAMS, breadth: breadth.listing(settings)}
     patterns = settings.cases or ["*"]
     for pattern in patterns:
         if not any(matches(name, pattern) for names in suites.values() for name in names):
