@@ -111,9 +111,8 @@ class Ball(Constraint):
             damping = 1 + multiplier * step
             length = norm(x / damping).clamp_min(self.radius)
             rate = ((x / damping / length) ** 2 * step / damping).sum()
-            return multiplier + (length / self.radius - 1) / rate.clamp_min(
-                torch.finfo(x.dtype).tiny
-            )
+            tiny = torch.finfo(x.dtype).tiny
+            return multiplier + (length / self.radius - 1) / rate.clamp_min(tiny)
 
         return x / (1 + current().repeat(20, improve, x.new_zeros(())) * step)
 
@@ -148,12 +147,6 @@ class L1(Constraint):
         return x.sign() * excess.clamp_min(0)
 
 
-def _function(name: str, value: Any) -> Any:
-    if not callable(value):
-        raise OptionError(f"{name} must be a function; received {describe(value)}.")
-    return value
-
-
 @attrs.frozen
 class Proximal(Constraint):
     """Your own proximal map, ``function(x, step)``.
@@ -164,7 +157,7 @@ class Proximal(Constraint):
 
     metrics = ("scalar",)
 
-    function: Callable[..., Any] = options.checked(_function, attrs.NOTHING)
+    function: Callable[..., Any] = options.function("x")
 
     def _call(self, x: Any, step: float) -> Any:
         return self.function(x, step)

@@ -134,6 +134,19 @@ def switch(default: bool, *, kw_only: bool | None = None) -> Any:
     return choice(True, False, default=default, kw_only=kw_only)
 
 
+def function(arguments: str) -> Any:
+    """A required attrs field for a function. An error shows these ``arguments``."""
+
+    def check(name: str, value: Any) -> Any:
+        if not callable(value):
+            raise OptionError(
+                f"{name} must be a function of {arguments}; received {describe(value)}."
+            )
+        return value
+
+    return checked(check, attrs.NOTHING)
+
+
 def check_choice(name: str, value: Any, allowed: tuple[Any, ...]) -> Any:
     """Return the allowed value that was meant, or raise `OptionError`."""
     for candidate in allowed:

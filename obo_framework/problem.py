@@ -7,17 +7,8 @@ import attrs
 
 from obo_framework import options
 from obo_framework.constraints import as_constraints
-from obo_framework.errors import OptionError, describe
 
 LossFunction = Callable[[Any, Any, Any], Any]
-
-
-def _function(name: str, value: Any) -> Any:
-    if not callable(value):
-        raise OptionError(
-            f"{name} must be a function of (x, y, batch); received {describe(value)}."
-        )
-    return value
 
 
 @attrs.frozen(kw_only=True)
@@ -31,6 +22,6 @@ class Problem:
             For a module, that is a dict by the name of a parameter or a submodule.
     """
 
-    upper: LossFunction = options.checked(_function, attrs.NOTHING)
-    lower: LossFunction = options.checked(_function, attrs.NOTHING)
+    upper: LossFunction = options.function("(x, y, batch)")
+    lower: LossFunction = options.function("(x, y, batch)")
     constraint: Any = attrs.field(default=None, converter=as_constraints)

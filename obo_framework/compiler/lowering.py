@@ -1,6 +1,6 @@
 """Bring a segment into the form that Inductor compiles best."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from torch import Tensor, fx
@@ -28,6 +28,16 @@ class _Replay(fx.Interpreter):
         return target(*args, **kwargs)
 
 
+def _or_else(rule: Callable[..., Any], usual: Callable[..., Any] | None) -> Callable[..., Any]:
+    """A decomposition that leaves to Inductor's own whatever our rule declines."""
+
+    def either(*args: Any, **kwargs: Any) -> Any:
+        result = rule(*args, **kwargs)
+        return usual(*args, **kwargs) if result is NotImplemented and usual else result
+
+    return either
+
+
 def decompose(
     function: fx.GraphModule, fakes: Sequence[Tensor], table: Mapping[Any, Any], *, relayout: bool
 ) -> fx.GraphModule:
@@ -43,9 +53,9 @@ def decompose(
         results = _Replay(plain, bounds, relayout=relayout).run(*values)
         return *results, *bounds.verdict()
 
-    traced = make_fx(
-        replay, {**table, **activations.RULES, **(products.RULES if relayout else {})}
-    )(*fakes)
+    ours = {**activations.RULES, **(products.RULES if relayout else {})}
+    rules = {op: _or_else(rule, table.get(op)) for op, rule in ours.items()}
+    traced = make_fx(replay, {**table, **rules})(*fakes)
     traced.graph.set_codegen(fx.graph.CodeGen())
     traced.graph.eliminate_dead_code()
     traced.recompile()

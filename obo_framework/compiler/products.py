@@ -22,6 +22,8 @@ _FUSED_UP_TO = 16_384
 _SPELLED_OUT_UP_TO = 2_000_000
 #: From so many on, oneDNN makes up for its dearer call.
 _ONEDNN_FROM = 500_000
+#: The lengths of the partial sums in a product with a vector, along memory and across it.
+_ROW_BLOCK, _COLUMN_BLOCK = 2048, 32
 
 
 def _onednn(rows: Tensor, weight: Tensor) -> Any:
@@ -41,8 +43,12 @@ def _dense(matrix: Tensor) -> Tensor:
     return matrix if matrix.t().is_contiguous() else matrix.contiguous()
 
 
+def _is_ours(matrix: Tensor) -> bool:
+    return matrix.device.type == "cpu" and matrix.dtype in (torch.float32, torch.float64)
+
+
 def _product(left: Tensor, right: Tensor) -> Any:
-    if left.device.type != "cpu" or left.dtype not in (torch.float32, torch.float64):
+    if not _is_ours(left):
         return NotImplemented
     work = left.numel() * right.shape[1]
     if work <= _FUSED_UP_TO:
@@ -74,7 +80,18 @@ def _product_plus(bias: Tensor, left: Tensor, right: Tensor, **scales: float) ->
     )
 
 
+def _matrix_vector(matrix: Tensor, vector: Tensor) -> Any:
+    """Add up in blocks, as a long sum would cross pages at each term or spill from registers."""
+    block = _ROW_BLOCK if matrix.stride(1) == 1 else _COLUMN_BLOCK
+    if not _is_ours(matrix) or matrix.numel() <= _FUSED_UP_TO or len(vector) <= 2 * block:
+        return NotImplemented
+    terms, whole = matrix * vector, len(vector) // block * block
+    blocks = terms.t()[:whole].unflatten(0, (-1, block))
+    return blocks.sum(1).sum(0) + terms[:, whole:].sum(1)
+
+
 RULES: Mapping[Any, Callable[..., Any]] = {
+    aten.mv.default: _matrix_vector,
     aten.mm.default: _product,
     aten.addmm.default: _product_plus,
 }

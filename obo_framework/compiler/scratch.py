@@ -26,6 +26,8 @@ def keeping_scratch(call: Callable[..., Any]) -> Callable[..., Any]:
     """Rewrite the wrapper that Inductor generated. One with control flow is returned as it is."""
     source = textwrap.dedent(inspect.getsource(call))
     source = re.sub(r"torch\.ops\.obo_framework\.(\w+)\.default\(", r"\1(", source)
+    # A scalar has no layout to get wrong.
+    source = re.sub(r"(?m)^ *assert_size_stride\(\w+, \(\), \(\).*\n", "", source)
     (function,) = ast.parse(source).body
     assert isinstance(function, ast.FunctionDef)
     *body, returned = function.body

@@ -1,7 +1,7 @@
 """Make a recording pure, and remove the work that it repeats or never uses."""
 
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import fx
@@ -16,6 +16,7 @@ from obo_framework.compiler.recording import (
     Untraceable,
     extract,
     is_random,
+    use,
     used_outside,
 )
 
@@ -39,9 +40,7 @@ def simplify(recording: Recording) -> None:
         panels.rewrite(recording)
         _hoist_invariants(recording)
         _merge_duplicates(recording)
-    for node in reversed(recording.operations()):
-        if not node.users:
-            recording.graph.erase_node(node)
+    _drop_unused(recording)
     for node in recording.graph.nodes:
         if not all(_visible(argument, node) for argument in node.all_input_nodes):
             raise Untraceable("a part uses a value from inside a loop after that loop")
@@ -92,17 +91,65 @@ def _drop_identities(recording: Recording) -> None:
             node.target, node.args = aten.reshape.default, node.args[:2]
 
 
-def _drop_constant_carries(recording: Recording) -> None:
-    """Read from outside a loop what its body only hands on."""
-    loops = dict.fromkeys(loop for n in recording.graph.nodes for loop in n.meta["block"].loops)
-    for loop in loops:
+class _Carry(NamedTuple):
+    """One value that a loop hands from step to step."""
+
+    loop: Loop
+    at: int
+    carried: fx.Node
+    first: fx.Node
+    following: fx.Node
+
+    def drop(self) -> None:
+        assert self.loop.end is not None
+        self.loop.start.update_arg(self.at + 1, None)
+        self.loop.end.update_arg(self.at, None)
+
+
+def _carries(recording: Recording) -> list[_Carry]:
+    found = []
+    for loop in dict.fromkeys(o for n in recording.graph.nodes for o in n.meta["block"].loops):
         assert loop.end is not None
         ends: Any = zip(loop.carry, loop.start.args[1:], loop.end.args, strict=True)
-        for at, (carried, first, following) in enumerate(ends):
-            if following.target is aten.clone.default and following.args[0] is carried:
-                loop.start.update_arg(at + 1, None)
-                loop.end.update_arg(at, None)
-                carried.replace_all_uses_with(first.args[0])
+        found += [_Carry(loop, at, *nodes) for at, nodes in enumerate(ends) if all(nodes)]
+    return found
+
+
+def _drop_constant_carries(recording: Recording) -> None:
+    """Read from outside a loop what its body only hands on."""
+    for carry in _carries(recording):
+        if (
+            carry.following.target is aten.clone.default
+            and carry.following.args[0] is carry.carried
+        ):
+            carry.drop()
+            carry.carried.replace_all_uses_with(carry.first.all_input_nodes[0])
+
+
+def _drop_unused(recording: Recording) -> None:
+    """Remove what no result depends on, though a loop may feed it to itself."""
+    carries = {carry.carried: carry for carry in _carries(recording)}
+    handed_on = {node for carry in carries.values() for node in (carry.first, carry.following)}
+    edges = {node for carry in carries.values() for node in (carry.loop.start, carry.loop.end)}
+    pending = [
+        value
+        for node in recording.graph.nodes
+        if node.target is use
+        for value in node.all_input_nodes
+        if node not in edges or value not in handed_on
+    ]
+    needed: set[fx.Node] = set()
+    while pending:
+        if (node := pending.pop()) not in needed:
+            needed.add(node)
+            carry = carries.get(node)
+            pending += [carry.first, carry.following] if carry else node.all_input_nodes
+    for node, carry in carries.items():
+        if node not in needed:
+            carry.drop()
+    for node in reversed(recording.operations()):
+        if not node.users:
+            recording.graph.erase_node(node)
 
 
 def _hoist_invariants(recording: Recording) -> None:

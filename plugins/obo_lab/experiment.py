@@ -56,9 +56,8 @@ class Experiment:
             algorithm = {"description": self.algorithm}
         task = {"name": self.task.name, **attrs.asdict(self.task, recurse=False)}
         table = {name: getattr(self, name) for name in SETTINGS}
-        if self.label == algorithm.get(
-            "name", _UNNAMED
-        ):  # Else it would stick to another algorithm.
+        # A default label would stick to another algorithm that is run from this configuration.
+        if self.label == algorithm.get("name", _UNNAMED):
             del table["label"]
         return _plain(table | {"task": task, "algorithm": algorithm, "regret": self.regret})  # type: ignore[no-any-return]
 
@@ -202,8 +201,6 @@ def _meter_options(
     shared = task.presets[preset].shared
     step = shared.get("outer_lr") or getattr(algorithm.outer, "lr", None) or 1.0
     chosen = {"outer_lr": step, **task.regret_defaults(preset), **given}
-    with inside("regret"):
-        obo.Regret(
-            obo.Problem(upper=_unused, lower=_unused), **chosen
-        )  # Checks them before any work.
+    with inside("regret"):  # Building a meter checks them before any work.
+        obo.Regret(obo.Problem(upper=_unused, lower=_unused), **chosen)
     return chosen

@@ -17,6 +17,10 @@ from obo_lab.configuration import (
 from obo_lab.experiment import SETTINGS, Experiment, build_task, experiment, inside, is_composition
 from obo_lab.tables import Table, differences, layered
 
+#: The algorithms of the paper's Tables 1 and 2, the one claimed to be best first.
+STANDARD = ("aobo", "fsobo", "sobow", "obbo", "sogd")
+WINDOWED = ("wobo", "wobo-sl", "sobow", "obbo", "oagd")
+
 
 @attrs.frozen
 class Lineup:

@@ -49,10 +49,8 @@ def _curve(result: Result, metric: str, against: Against) -> tuple[Curve, Curve]
     if not metric.endswith("_loss") or len(values) < 2 * _POINTS:
         return places, values
     starts = np.linspace(0, len(values), _POINTS + 1).astype(int)
-    sizes = np.diff(starts)
-    return np.add.reduceat(places, starts[:-1]) / sizes, np.add.reduceat(
-        values, starts[:-1]
-    ) / sizes
+    places, values = np.add.reduceat([places, values], starts[:-1], axis=1) / np.diff(starts)
+    return places, values
 
 
 def draw(

@@ -6,11 +6,13 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch._inductor.decomposition import select_decomp_table
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.functional import cross_entropy, linear
 
 import obo_framework as obo
 from compile_tools import assert_compiled_is_eager
-from obo_framework.compiler import activations, layouts, panels
+from obo_framework.compiler import activations, layouts, lowering, panels
 
 aten = torch.ops.aten
 
@@ -36,6 +38,19 @@ def test_a_product_by_panels_is_the_product(shape, streams, on_left, bias_axes):
     packed = panels.pack(large, not on_left)
     product = panels.multiply(packed, narrow, bias, rows, streams, on_left)
     torch.testing.assert_close(product, expected)
+
+
+@pytest.mark.parametrize("shape", [(5, 4500), (100, 256), (16, 16), (70, 3000)])
+@pytest.mark.parametrize("by_columns", [False, True])
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
+def test_a_product_with_a_vector_is_fused_and_right(shape, by_columns, dtype):
+    torch.manual_seed(0)
+    matrix, vector = torch.randn(shape, dtype=dtype), torch.randn(shape[1], dtype=dtype)
+    operands = matrix.t().contiguous().t() if by_columns else matrix, vector
+    function = make_fx(lambda matrix, vector: (matrix @ vector,))(*operands)
+    lowered = lowering.decompose(function, operands, select_decomp_table(), relayout=True)
+    assert "aten.mv" not in lowered.code
+    torch.testing.assert_close(lowered(*operands), function(*operands))
 
 
 def test_tanh_is_right_to_rounding_everywhere():

@@ -13,14 +13,12 @@ from obo_framework import registry
 from obo_lab import configuration, display, files, folder
 from obo_lab.cli.invocation import Invocation
 from obo_lab.errors import FolderError
-from obo_lab.lineup import Lineup
+from obo_lab.lineup import STANDARD, Lineup
 from obo_lab.ranks import Ranks, launched
 from obo_lab.result import Result
 from obo_lab.runner import Run
 from obo_lab.tables import Table, read_toml
 
-#: The algorithms of the paper's Table 1, which are compared when none is named.
-STANDARD_LINEUP = ("aobo", "fsobo", "sobow", "obbo", "sogd")
 DEFAULT_SEEDS = 3
 _UNPRINTED = ("task", "algorithm", "seed", "time", "baseline", "regret_is_estimate")
 
@@ -131,7 +129,7 @@ def compare(invocation: Invocation) -> None:
 
     lineup = Lineup.of(invocation.algorithms, invocation.files, invocation.typed)
     experiments = Lineup(
-        lineup.algorithms or {name: {"name": name} for name in STANDARD_LINEUP},
+        lineup.algorithms or {name: {"name": name} for name in STANDARD},
         [{"regret": {}}, *lineup.shared],
     ).experiments()
     task, seeds = experiments[0].task.name, invocation.seed_list(experiments[0].seed, DEFAULT_SEEDS)

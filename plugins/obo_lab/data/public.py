@@ -8,6 +8,13 @@ import torch
 
 from obo_lab.data import formats
 from obo_lab.data.dataset import Dataset, Samples
+from obo_lab.errors import DataError
+
+#: How the training labels begin, which tells apart the sets whose files have the same names.
+_FIRST_LABELS = {
+    "mnist": [5, 0, 4, 1, 9, 2, 1, 3, 1, 4],
+    "fashion-mnist": [9, 0, 0, 3, 0, 2, 7, 2, 5, 5],
+}
 
 
 def _first_file(names: Sequence[str], folders: Sequence[Path]) -> Path | None:
@@ -45,10 +52,17 @@ class Idx:
         for name in self.checksums:
             plain = name.removesuffix(".gz")
             found[name] = _first_file([name, plain, plain.replace("-idx", ".idx")], folders)
+        own = home if directory is None else home / self.name
         if missing := {name: self.checksums[name] for name, path in found.items() if not path}:
-            _fetch(self.address, missing, home)
-        paths = [path or home / name for name, path in found.items()]
+            _fetch(self.address, missing, own)
+        paths = [path or own / name for name, path in found.items()]
         train, test = formats.read_idx(*paths[:2]), formats.read_idx(*paths[2:])
+        for other, firsts in _FIRST_LABELS.items():
+            if other != self.name and train.labels[: len(firsts)].tolist() == firsts:
+                raise DataError(
+                    f"{paths[1]} belongs to {other}, whose files have the same names as those of "
+                    f"{self.name}. Keep each set in a subfolder with its name, as in {own}."
+                )
         return Dataset(name=self.name, train=train, test=test, clean=True)
 
 

@@ -7,7 +7,8 @@ import attrs
 from obo_lab import display, files, plots
 from obo_lab.comparison import Comparison
 from obo_lab.figures import presentation
-from obo_lab.figures.study import STANDARD, WINDOWED, Size, Study
+from obo_lab.figures.study import Size, Study
+from obo_lab.lineup import STANDARD, WINDOWED
 from obo_lab.reproduction import Request
 from obo_lab.task import Options
 

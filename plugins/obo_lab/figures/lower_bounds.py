@@ -9,7 +9,8 @@ from matplotlib.axes import Axes
 from obo_lab import display, files, plots
 from obo_lab.experiment import Experiment
 from obo_lab.figures import presentation
-from obo_lab.figures.study import STANDARD, WINDOWED, Size, Study
+from obo_lab.figures.study import Size, Study
+from obo_lab.lineup import STANDARD, WINDOWED
 from obo_lab.reproduction import Request
 from obo_lab.tasks.lower_bounds import LowerBound, WindowLowerBound
 

@@ -14,6 +14,7 @@ from obo_lab.experiment import Experiment
 from obo_lab.figures.study import Study
 from obo_lab.result import Result
 from obo_lab.task import DataTask, Options
+from obo_plugins import ObjectiveWindow
 
 
 def compared(
@@ -97,7 +98,7 @@ def ranking(comparison: Comparison) -> list[list[str | float | int]]:
 
 def mass(window: Options) -> float:
     """W."""
-    return float(sum(window["decay"] ** age for age in range(window["window"])))
+    return ObjectiveWindow(window["window"], window["decay"]).mass()
 
 
 def exponent(regret_by_mass: Mapping[float, float]) -> float:

@@ -11,10 +11,6 @@ from obo_lab.experiment import Experiment, experiment, is_composition
 from obo_lab.reproduction import Request
 from obo_lab.task import Options
 
-#: The algorithms of the paper's Tables 1 and 2, the one claimed to be best first.
-STANDARD = ("aobo", "fsobo", "sobow", "obbo", "sogd")
-WINDOWED = ("wobo", "wobo-sl", "sobow", "obbo", "oagd")
-
 
 @attrs.frozen(kw_only=True)
 class Size:

@@ -3,7 +3,8 @@
 import attrs
 
 from obo_lab.figures import presentation
-from obo_lab.figures.study import STANDARD, Size, Study
+from obo_lab.figures.study import Size, Study
+from obo_lab.lineup import STANDARD
 from obo_lab.reproduction import Request
 
 _QUICK = Size(

@@ -14,6 +14,7 @@ from torch import Tensor
 import obo_framework as obo
 from obo_framework import options
 from obo_lab.task import Context, Preset, Task, Trial
+from obo_plugins import ObjectiveWindow
 
 WINDOW = {"window": 10, "decay": 0.9}
 
@@ -88,7 +89,7 @@ class WindowLowerBound(_Construction):
 
     def bound(self, window: int, decay: float) -> float:
         """The least regret on this window: the newest round adds scale / 4W to the gradient."""
-        mass = sum(decay**age for age in range(window))
+        mass = ObjectiveWindow(window, decay).mass()
         return self.rounds * (self.scale / (4 * mass)) ** 2
 
 

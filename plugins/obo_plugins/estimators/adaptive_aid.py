@@ -26,10 +26,12 @@ class AdaptiveAID(obo.Estimator):
     max_steps: obo.Setting = options.number(options.COUNT, 100)
 
     def init(self, x: obo.Vector, y: obo.Vector, inner: obo.InnerLoop) -> obo.State:
-        return torch.zeros_like(y), tuple(tracking.first_memory(y, self.caution))
+        still = torch.zeros_like(y)
+        return still, still, tuple(tracking.first_memory(y, self.caution))
 
     def refine(self, site: obo.Site, state: obo.State) -> obo.State:
-        v, memory = state[0], tracking.Memory(*state[1])
+        before, lead, remembered = state
+        v, memory = before + lead, tracking.Memory(*remembered)
         hessian = site.losses.lower.linearize(site.x, site.y).hessian
         _, rhs = site.losses.upper.gradient(site.x, site.y)
         pull = hessian(v) + _LEAK * memory.caution * memory.curvature * v
@@ -43,7 +45,8 @@ class AdaptiveAID(obo.Estimator):
             most_caution=self.caution,
             max_steps=self.max_steps,
         )
-        return kept * v + step, tuple(memory)
+        v = kept * v + step
+        return v, memory.foresight * (v - before), tuple(memory)
 
     def direction(self, site: obo.Site, state: obo.State) -> obo.Vector:
         implicit = site.losses.lower.linearize(site.x, site.y).mixed(state[0])

@@ -4,6 +4,9 @@ A round's system may be exact, or one noisy minibatch. Solving the first roughly
 solving the second accurately fits noise. The next round tells which it was: it disowns half or
 more of a step that fitted noise, and none of a step that followed the truth. So each correction
 is damped, and the damping rises and falls with the share of the last one that was disowned.
+
+If instead the next round asks for the same step again, the solution is drifting steadily. Later
+rounds then start ahead by a share of the last move, and have much less to correct.
 """
 
 from collections.abc import Callable
@@ -21,6 +24,9 @@ Operator = Callable[[obo.Vector], obo.Vector]
 #: The share of a step that may be disowned before the damping rises.
 _BEARABLE = 0.2
 _LEAST_CAUTION = 1e-6
+#: Below this caution the stream is taken to be exact, and its drift is extrapolated.
+_EXACT = 1e-3
+_MOST_FORESIGHT = 0.9
 #: However exact the system, one round cuts its residual only to this share...
 _REDUCTION = 0.03
 #: ...or to what an error of this share of the solution leaves along the stiffest direction.
@@ -37,12 +43,14 @@ class Memory(NamedTuple):
     #: The last step, scaled to a product of 1 with its residual, and the product expected now.
     probe: Tensor
     expected: Tensor
+    #: The share of the last move by which the next round starts ahead.
+    foresight: Tensor
 
 
 def first_memory(like: obo.Vector, caution: float) -> Memory:
     zero = like.new_zeros(())
     # Doubt comes first: bold early steps would throw a network far from where it learns well.
-    return Memory(zero, zero + caution, zero + 1, torch.zeros_like(like), zero)
+    return Memory(zero, zero + caution, zero + 1, torch.zeros_like(like), zero, zero)
 
 
 @attrs.frozen
@@ -66,9 +74,10 @@ def correct(
     """The correction to a solution whose residual b - H u is given, and the new memory."""
     tiny = torch.finfo(residual.dtype).tiny
     disowned = (memory.expected - memory.probe @ residual).clamp(-1, 2)
+    foresight = (memory.foresight - 0.2 * disowned).clamp(0, _MOST_FORESIGHT)
     disowned = torch.lerp(memory.disowned, disowned, 0.3)
     change = torch.exp((7 * (disowned - _BEARABLE)).clamp(-1.4, 1.4))
-    caution = (memory.caution * change).clamp(_LEAST_CAUTION, most_caution)
+    caution = (memory.caution * change).clamp_min(_LEAST_CAUTION).clamp_max(most_caution)
 
     # One product measures the curvature and gives a first step. On noise, that is all.
     size = obo.norm(residual)
@@ -85,7 +94,8 @@ def correct(
     rest = obo.LinearSystem(
         lambda u: hessian(u) + damping * u, residual - length * (bent + damping * unit), name=None
     )
-    floor = _NEGLIGIBLE * curvature * obo.norm(solution)
+    # Foresight acts as momentum, which removes a lag so many times sooner.
+    floor = _NEGLIGIBLE * curvature * obo.norm(solution) / (1 - foresight)
     solver = ConjugateGradient()
     iterate = obo.loop(
         lambda iterate: solver.step(rest, iterate),
@@ -98,7 +108,8 @@ def correct(
 
     concave = (along < 0) | iterate.bad_curvature
     caution = torch.where(concave, (16 * caution).clamp_max(most_caution), caution)
+    foresight = torch.where(caution < _EXACT, foresight, 0)
     gain = residual @ step
     probe = torch.where(gain > tiny, step / gain, 0)
     # Damping leaves a residual of damping * step, which an unchanged system would show again.
-    return step, Memory(curvature, caution, disowned, probe, damping * (probe @ step))
+    return step, Memory(curvature, caution, disowned, probe, damping * (probe @ step), foresight)

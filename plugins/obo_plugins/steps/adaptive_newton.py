@@ -65,4 +65,5 @@ class AdaptiveNewton(obo.InnerSolver):
         (step,) = obo.loop(lambda carry: (carry[0] / 4,), (step,), _RETREATS, backfired)
         velocity = step + noisiness * self.momentum * velocity
         lead, left = lead + velocity, noisiness * self.smoothing
-        return y + (1 - left) * lead, (left * lead, velocity, tuple(memory))
+        move = (1 - left) * lead
+        return y + move, (left * lead + memory.foresight * move, velocity, tuple(memory))

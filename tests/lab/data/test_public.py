@@ -111,9 +111,28 @@ def test_a_download_shows_progress_and_is_cached(server, capsys):
 def test_a_failed_download_is_not_kept_and_says_what_to_put_where(tmp_path, server, reason):
     last = server / "t10k-labels-idx1-ubyte.gz"
     last.unlink() if reason == "HTTPError" else last.write_bytes(b"other")
-    with pytest.raises(DataError, match=rf"{reason}.* in .*own, .*: t10k-labels-idx1-ubyte\.gz\.$"):
+    with pytest.raises(
+        DataError, match=rf"{reason}.* in .*own.mnist, .*: t10k-labels-idx1-ubyte\.gz\.$"
+    ):
         data.load("mnist", tmp_path / "own")
-    assert len(list((tmp_path / "own").iterdir())) == 3
+    assert len(list((tmp_path / "own" / "mnist").iterdir())) == 3
+
+
+def test_two_sets_with_the_same_file_names_are_downloaded_apart(tmp_path):
+    for name in ("mnist", "fashion-mnist"):
+        data.load(name, tmp_path / "own")
+        assert {path.name for path in (tmp_path / "own" / name).iterdir()} == set(IDX)
+
+
+def test_the_files_of_one_set_do_not_pass_for_the_other(tmp_path):
+    own = write_idx(tmp_path / "own")
+    images, labels = (own / name for name in list(IDX)[:2])
+    images.write_bytes(gzip.compress(struct.pack(">4I", 0x803, 10, 32, 32) + bytes(10 * 32 * 32)))
+    first = bytes([5, 0, 4, 1, 9, 2, 1, 3, 1, 4])
+    labels.write_bytes(gzip.compress(struct.pack(">2I", 0x801, 10) + first))
+    assert len(data.load("mnist", own).train) == 10
+    with pytest.raises(DataError, match="belongs to mnist"):
+        data.load("fashion-mnist", own)
 
 
 def test_cifar_unpacked(tmp_path):
