@@ -1,6 +1,7 @@
 """The command line on two gloo processes, over loopback."""
 
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -70,6 +71,17 @@ def test_a_shared_run_follows_one_process_and_survives_a_killed_rank(tmp_path, t
     outputs(two_ranks(*options, "--out", killed, "--resume"))
     assert final_x(killed).equal(final_x(whole))
     assert table_of(killed / "metrics.csv") == table_of(whole / "metrics.csv")
+
+
+def test_a_rank_that_hangs_is_given_up_at_the_time_out(tmp_path, two_ranks):
+    options = ["run", "hyper-cleaning", "--data", blobs_file(tmp_path), "--rounds", 10**6]
+    leader, other = two_ranks(*options, "--timeout", 15, "--out", tmp_path / "run")
+    wait_for(tmp_path / "run" / "checkpoint.pt", leader)
+    other.send_signal(signal.SIGSTOP)
+    (complaint,) = outputs([leader], status=1)
+    assert "Error: Rank 0 lost contact" in complaint
+    assert "Traceback" not in complaint
+    assert final_x(tmp_path / "run").any()
 
 
 def test_a_comparison_is_dealt_out(tmp_path, two_ranks):
