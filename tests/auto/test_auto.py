@@ -42,15 +42,36 @@ def dense_hypergradient(x, lower, upper):
     return -x.exp() * y * v
 
 
-def test_it_tracks_the_hypergradient_at_condition_number_1000():
+def track(stream):
+    """With x frozen, each round's relative error and its number of products."""
     x, y = torch.full((60,), math.log(5e-4)).double(), torch.zeros(60).double()
     optimizer = obo.Optimizer(ridge(), obo.algorithm("auto", pace=0), x=x, y=y)
-    errors = []
-    for lower, upper in ill_conditioned_stream(120):
+    for lower, upper in stream:
         exact = dense_hypergradient(x, lower, upper)
-        found = optimizer.step(lower=lower, upper=upper).hypergradient
-        errors.append(float((found - exact).norm() / exact.norm()))
+        report = optimizer.step(lower=lower, upper=upper)
+        yield float((report.hypergradient - exact).norm() / exact.norm()), report.hvps
+
+
+def test_it_tracks_the_hypergradient_at_condition_number_1000():
+    errors, products = zip(*track(ill_conditioned_stream(120)), strict=True)
     assert max(errors[30:]) < 0.05
+    # Without extrapolation, each round takes about as many as the hardest one.
+    assert sum(products[60:]) / 60 < max(products) / 3
+
+
+def test_it_sees_that_a_noisy_stream_has_become_exact():
+    generator = torch.Generator().manual_seed(1)
+
+    def stream():
+        (inputs, targets), upper = next(ill_conditioned_stream(1))
+        for t in range(160):
+            draws = torch.randn(2, 60, generator=generator, dtype=torch.float64)
+            targets = targets + 0.01 * inputs @ draws[0]
+            yield (inputs, targets + (t < 60) * draws[1]), upper
+
+    errors, products = zip(*track(stream()), strict=True)
+    assert max(products[30:60]) <= 40
+    assert max(errors[120:]) < 0.05
 
 
 def play_on_minibatches(problem, rounds):

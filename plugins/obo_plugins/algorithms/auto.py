@@ -6,7 +6,7 @@ from obo_plugins.steps.adaptive_newton import AdaptiveNewton
 from obo_plugins.steps.normalized import Normalized
 
 
-def auto(*, pace: obo.Setting = 0.02) -> obo.Algorithm:
+def auto(*, pace: obo.Setting = 0.04) -> obo.Algorithm:
     """Damped Newton corrections to y and v, and a normalised step on x.
 
     ``pace`` is how far an entry of x typically moves in a round. No guarantee is known.

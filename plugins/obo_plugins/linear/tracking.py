@@ -24,6 +24,9 @@ Operator = Callable[[obo.Vector], obo.Vector]
 #: The share of a step that may be disowned before the damping rises.
 _BEARABLE = 0.2
 _LEAST_CAUTION = 1e-6
+#: Beyond the most caution, doubt builds up by this factor in a round, to so many times as much.
+#: A few lucky minibatches in a row then do not pass for an exact stream.
+_SAVING, _RESERVE = 1.3, 100
 #: Below this caution the stream is taken to be exact, and its drift is extrapolated.
 _EXACT = 1e-3
 _MOST_FORESIGHT = 0.9
@@ -36,8 +39,10 @@ _NEGLIGIBLE = 1e-5
 class Memory(NamedTuple):
     #: A running mean of ‖H r‖ / ‖r‖ over the residuals r. Zero before the first.
     curvature: Tensor
-    #: The damping, as a multiple of the curvature.
+    #: The last step's damping, as a multiple of the curvature.
     caution: Tensor
+    #: The caution that the evidence calls for, which may exceed the most that is applied.
+    doubt: Tensor
     #: A running mean of the share of each step that the next round disowned.
     disowned: Tensor
     #: The last step, scaled to a product of 1 with its residual, and the product expected now.
@@ -47,10 +52,21 @@ class Memory(NamedTuple):
     foresight: Tensor
 
 
+class Correction(NamedTuple):
+    step: obo.Vector
+    memory: Memory
+    #: H times the probe, as far as the first product tells. On noise, that is exact.
+    response: obo.Vector
+
+    def memory_after(self, extra: obo.Vector) -> Memory:
+        """The memory after a further move, whose effect the stream must not be blamed for."""
+        return self.memory._replace(expected=self.memory.expected - self.response @ extra)
+
+
 def first_memory(like: obo.Vector, caution: float) -> Memory:
-    zero = like.new_zeros(())
+    zero, doubt = like.new_zeros(()), like.new_full((), caution)
     # Doubt comes first: bold early steps would throw a network far from where it learns well.
-    return Memory(zero, zero + caution, zero + 1, torch.zeros_like(like), zero, zero)
+    return Memory(zero, doubt, doubt, zero + 1, torch.zeros_like(like), zero, zero)
 
 
 @attrs.frozen
@@ -70,14 +86,16 @@ def correct(
     *,
     most_caution: float,
     max_steps: obo.Setting,
-) -> tuple[obo.Vector, Memory]:
-    """The correction to a solution whose residual b - H u is given, and the new memory."""
+) -> Correction:
+    """Correct a solution whose residual b - H u is given."""
     tiny = torch.finfo(residual.dtype).tiny
     disowned = (memory.expected - memory.probe @ residual).clamp(-1, 2)
     foresight = (memory.foresight - 0.2 * disowned).clamp(0, _MOST_FORESIGHT)
     disowned = torch.lerp(memory.disowned, disowned, 0.3)
     change = torch.exp((7 * (disowned - _BEARABLE)).clamp(-1.4, 1.4))
-    caution = (memory.caution * change).clamp_min(_LEAST_CAUTION).clamp_max(most_caution)
+    ceiling = (_SAVING * memory.doubt).clamp(most_caution, _RESERVE * most_caution)
+    doubt = torch.minimum(memory.doubt * change, ceiling).clamp_min(_LEAST_CAUTION)
+    caution = doubt.clamp_max(most_caution)
 
     # One product measures the curvature and gives a first step. On noise, that is all.
     size = obo.norm(residual)
@@ -107,9 +125,12 @@ def correct(
     step = length * unit + iterate.solution
 
     concave = (along < 0) | iterate.bad_curvature
-    caution = torch.where(concave, (16 * caution).clamp_max(most_caution), caution)
-    foresight = torch.where(caution < _EXACT, foresight, 0)
+    doubt = torch.where(concave, 16 * doubt, doubt)
+    foresight = torch.where(doubt < _EXACT, foresight, 0)
     gain = residual @ step
-    probe = torch.where(gain > tiny, step / gain, 0)
+    per_gain = torch.where(gain > tiny, 1 / gain, 0)
+    probe = per_gain * step
     # Damping leaves a residual of damping * step, which an unchanged system would show again.
-    return step, Memory(curvature, caution, disowned, probe, damping * (probe @ step), foresight)
+    expected = damping * (probe @ step)
+    following = Memory(curvature, caution, doubt, disowned, probe, expected, foresight)
+    return Correction(step, following, per_gain * length * bent)

@@ -21,7 +21,7 @@ class Normalized(obo.OuterUpdate):
     otherwise the largest root mean square that x has had, up to 1.
     """
 
-    lr: obo.Setting = options.number(options.NON_NEGATIVE, 0.02)
+    lr: obo.Setting = options.number(options.NON_NEGATIVE, 0.04)
 
     def init(self, vector: obo.Vector, layout: obo.Layout) -> obo.State:
         zero = vector.new_zeros(())
