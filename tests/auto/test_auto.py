@@ -70,7 +70,7 @@ def test_it_sees_that_a_noisy_stream_has_become_exact():
             yield (inputs, targets + (t < 60) * draws[1]), upper
 
     errors, products = zip(*track(stream()), strict=True)
-    assert max(products[30:60]) <= 40
+    assert sum(products[30:60]) < sum(products[130:])
     assert max(errors[120:]) < 0.05
 
 

@@ -17,6 +17,7 @@ import warnings
 from typing import NamedTuple
 
 import attrs
+import held_out
 import processes
 import tables
 import torch
@@ -43,6 +44,8 @@ CONTESTS = {
     "drifting-ridge": Contest("mean_upper_loss", -1, (-2, -2, 1, 0)),
     "hyper-cleaning": Contest("test_accuracy", 1, (-1, -2, 6, -2)),
     "loss-tuning": Contest("balanced_accuracy", 1, (-1, -3, -1, 0)),
+    "representation": Contest("test_accuracy", 1, (-2, -2, -1, -2)),
+    "distillation": Contest("test_accuracy", 1, (-2, -2, -1, -4)),
 }
 
 
@@ -123,7 +126,8 @@ def main():
     settings = parser.parse_args()
     warnings.simplefilter("ignore", obo.SolverWarning)  # Most of a grid is badly tuned.
     data = {name: value for name in ("data", "data_dir") if (value := getattr(settings, name))}
-    task, rows = obo.part("task", settings.task, **data), []
+    make = held_out.TASKS.get(settings.task, functools.partial(obo.part, "task", settings.task))
+    task, rows = make(**data), []
     for name in settings.algorithms:
         seeds = [Runs(task, name, seed) for seed in range(settings.seeds)]
         if name == "auto":
