@@ -37,7 +37,7 @@ class AdaptiveAID(obo.Estimator):
         pull = hessian(v) + _LEAK * memory.caution * memory.curvature * v
         # Along negative curvature v would grow without end, so there it is drawn in.
         kept = torch.where(v @ pull < 0, 0.5, 1.0)
-        step, memory, _ = tracking.correct(
+        step, memory = tracking.correct(
             hessian,
             rhs - kept * pull,
             v,

@@ -52,17 +52,6 @@ class Memory(NamedTuple):
     foresight: Tensor
 
 
-class Correction(NamedTuple):
-    step: obo.Vector
-    memory: Memory
-    #: H times the probe, as far as the first product tells. On noise, that is exact.
-    response: obo.Vector
-
-    def memory_after(self, extra: obo.Vector) -> Memory:
-        """The memory after a further move, whose effect the stream must not be blamed for."""
-        return self.memory._replace(expected=self.memory.expected - self.response @ extra)
-
-
 def first_memory(like: obo.Vector, caution: float) -> Memory:
     zero, doubt = like.new_zeros(()), like.new_full((), caution)
     # Doubt comes first: bold early steps would throw a network far from where it learns well.
@@ -86,8 +75,8 @@ def correct(
     *,
     most_caution: float,
     max_steps: obo.Setting,
-) -> Correction:
-    """Correct a solution whose residual b - H u is given."""
+) -> tuple[obo.Vector, Memory]:
+    """The correction to a solution whose residual b - H u is given, and the new memory."""
     tiny = torch.finfo(residual.dtype).tiny
     disowned = (memory.expected - memory.probe @ residual).clamp(-1, 2)
     foresight = (memory.foresight - 0.2 * disowned).clamp(0, _MOST_FORESIGHT)
@@ -128,9 +117,7 @@ def correct(
     doubt = torch.where(concave, 16 * doubt, doubt)
     foresight = torch.where(doubt < _EXACT, foresight, 0)
     gain = residual @ step
-    per_gain = torch.where(gain > tiny, 1 / gain, 0)
-    probe = per_gain * step
+    probe = torch.where(gain > tiny, step / gain, 0)
     # Damping leaves a residual of damping * step, which an unchanged system would show again.
     expected = damping * (probe @ step)
-    following = Memory(curvature, caution, doubt, disowned, probe, expected, foresight)
-    return Correction(step, following, per_gain * length * bent)
+    return step, Memory(curvature, caution, doubt, disowned, probe, expected, foresight)

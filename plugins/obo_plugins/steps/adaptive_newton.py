@@ -53,7 +53,7 @@ class AdaptiveNewton(obo.InnerSolver):
         # A running root mean square, kept as a root because the square could underflow.
         spread = torch.hypot(math.sqrt(_SPREAD_MEMORY) * spread, downhill)
         units = 1 + self._noisiness(memory) * (_units(spread) - 1)
-        correction = tracking.correct(
+        step, memory = tracking.correct(
             lambda u: units * hessian(units * u),
             units * downhill,
             scout / units,
@@ -61,11 +61,10 @@ class AdaptiveNewton(obo.InnerSolver):
             most_caution=self.caution,
             max_steps=self.max_steps,
         )
-        step = _shortened(objective, scout, units * correction.step, downhill)
+        step = _shortened(objective, scout, units * step, downhill)
         # A bold step is already complete, and momentum must not repeat it.
-        noisiness = self._noisiness(correction.memory)
+        noisiness = self._noisiness(memory)
         velocity = noisiness * (step + self.momentum * velocity)
-        memory = correction.memory_after(self.momentum * velocity / units)
         lead, left = lead + step + self.momentum * velocity, noisiness * self.smoothing
         move = (1 - left) * lead
         return y + move, (left * lead + memory.foresight * move, velocity, spread, tuple(memory))
