@@ -47,7 +47,7 @@ from obo_framework.problem import Problem
 from obo_framework.regret import Regret
 from obo_framework.report import Report
 from obo_framework.schedules import Learned
-from obo_framework.signatures import call_with_options, option_key
+from obo_framework.signatures import call_with_options, option_key, parameters_of
 from obo_framework.status import Status
 from obo_framework.unrolling import Trajectory
 from obo_framework.vectors import Layout, Vector, magnitude, norm
@@ -121,6 +121,7 @@ __all__ = [
     "option_key",
     "options",
     "options_of",
+    "parameters_of",
     "part",
     "registry",
     "schedules",

@@ -18,7 +18,7 @@ class Batches(NamedTuple):
     lower: Any
     upper: Any
 
-    def own_copy(self, *, deep: bool = False) -> "Batches":
+    def own_copy(self, *, deep: bool = False) -> Batches:
         """A copy with tensors of its own and, if ``deep``, with everything else of its own too."""
         with torch.inference_mode(False):
             return Batches(*pytree.tree_map(lambda leaf: _copy_leaf(leaf, deep), tuple(self)))
@@ -84,7 +84,7 @@ def _copy_leaf(leaf: Any, deep: bool) -> Any:
 
 
 #: The batches of earlier rounds, newest first. None stands for one that was dropped.
-Held = tuple[Batches | None, ...]
+type Held = tuple[Batches | None, ...]
 
 
 def by_age(newest: Batches, held: Held) -> dict[int, Batches]:

@@ -80,7 +80,7 @@ class Algorithm:
         return to_table(self, "algorithm")
 
     @classmethod
-    def from_dict(cls, table: Mapping[str, Any]) -> "Algorithm":
+    def from_dict(cls, table: Mapping[str, Any]) -> Algorithm:
         """Build from a table of slots, or from a ``name`` with that algorithm's options."""
         given = respell(table, "The algorithm")
         if "name" in given:
@@ -92,7 +92,7 @@ class Algorithm:
         return tomli_w.dumps({"algorithm": self.to_dict()})
 
     @classmethod
-    def from_toml(cls, text: str) -> "Algorithm":
+    def from_toml(cls, text: str) -> Algorithm:
         """Build from TOML text: from its ``[algorithm]`` table, or else from all of it."""
         if not isinstance(text, str):
             raise OptionError(f"from_toml takes the text of a file; received {describe(text)}.")

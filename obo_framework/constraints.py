@@ -169,7 +169,7 @@ class Proximal(Constraint):
                 tensors = layout.from_tree(result)
                 if [tensor.shape for tensor in tensors] == layout.shapes:
                     return layout.join(tensors).detach()
-            except (ValueError, AttributeError):
+            except ValueError, AttributeError:
                 pass
             raise ProblemError(
                 f"The constraint must return x's structure, with shapes "

@@ -6,32 +6,28 @@ branch on a tensor. State is a pytree of finite tensors, or None. In return the 
 part checkpoints, rollback, compilation and distribution.
 """
 
-from __future__ import annotations
-
 import enum
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol
 
 from torch import Tensor
 
 from obo_framework.options import Setting
 from obo_framework.vectors import Layout, Vector
+lazy from obo_framework.inner import InnerLoop, Objective
+lazy from obo_framework.linear import LinearSystem
+lazy from obo_framework.oracle.loss import Losses
+lazy from obo_framework.unrolling import Trajectory
 
-if TYPE_CHECKING:
-    from obo_framework.inner import InnerLoop, Objective
-    from obo_framework.linear import LinearSystem
-    from obo_framework.oracle.loss import Losses
-    from obo_framework.unrolling import Trajectory
-
-State: TypeAlias = Any
+type State = Any
 
 #: ``prox(x, step)`` applies the problem's constraint after a step of that size. The step is a
 #: number, or a vector of one size per entry when the update is preconditioned.
-Prox: TypeAlias = Callable[[Vector, Any], Vector]
+type Prox = Callable[[Vector, Any], Vector]
 
 #: How an outer update scales the hypergradient: by a number, entry by entry, or in another way.
-Metric: TypeAlias = Literal["scalar", "diagonal", "general"]
+type Metric = Literal["scalar", "diagonal", "general"]
 
 
 class Feature(enum.Enum):

@@ -63,7 +63,7 @@ def check(problem: Problem, x: Any, y: Any, *, lower: Any, upper: Any) -> Check:
     try:
         try:
             return _compare(driver, Batches(lower, upper), Widened(torch.float64))
-        except (RuntimeError, TypeError):  # A device or a kernel without float64.
+        except RuntimeError, TypeError:  # A device or a kernel without float64.
             return _compare(driver, Batches(lower, upper), None)
     except ProblemError as error:
         return Check(ok=False, explanation=str(error), errors={})

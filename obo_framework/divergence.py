@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 #: For each loop: its latest residual, the recent peak, the peak before the current rise, the
 #: length of that rise, and the two latest ratios within it.
-Trends = Mapping[str, tuple[float, float, float, int, float, float]]
+type Trends = Mapping[str, tuple[float, float, float, int, float, float]]
 
 _NO_TREND = 0.0, 0.0, 0.0, 0, 1.0, 1.0
 _SHORTEST_RISE = 4

@@ -1,19 +1,22 @@
 """Play rounds on the user's objects, eagerly or compiled, without changing them."""
 
 import contextlib
+import itertools
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from obo_framework.allocator import keep_freed_memory
 from obo_framework.batches import Batches
+from obo_framework.compiler import failures
 from obo_framework.composition import Algorithm
 from obo_framework.constraints import Feasible
 from obo_framework.distributed import Team, checksum
 from obo_framework.engine import ACTIVE, Engine
-from obo_framework.errors import OptionError, describe
+from obo_framework.errors import CompileWarning, OptionError, describe
 from obo_framework.oracle.inspection import Inspection
 from obo_framework.oracle.layers import Substitutions, needs_substitutions, twice_differentiable
 from obo_framework.oracle.loss import Loss, Losses
@@ -25,11 +28,10 @@ from obo_framework.randomness import round_seed, seeded
 from obo_framework.readings import Index, first_nonfinite, index_of
 from obo_framework.schedules import Learned
 from obo_framework.settings import Timetable, walk
+from obo_framework.status import Status
 from obo_framework.variables import Variables, check_apart
 from obo_framework.vectors import Vector
-
-if TYPE_CHECKING:
-    from obo_framework.compiler.rounds import CompiledRounds
+lazy from obo_framework.compiler.rounds import CompiledRounds  # Importing it takes seconds.
 
 
 class Played(NamedTuple):
@@ -40,6 +42,8 @@ class Played(NamedTuple):
     places: Index
     #: The name of the first reading that is not finite.
     fault: str | None
+    #: The flags that parts have raised.
+    flags: frozenset[Status]
 
 
 class Driver:
@@ -73,6 +77,7 @@ class Driver:
         self.feasible.check_metric(algorithm.outer.metric(), repr(algorithm.outer))
         self.timetable = Timetable(algorithm)
         self.history = algorithm.window.history() if algorithm.window else 0
+        self._compiled = self._compiler() if compile else None
         self.team = None if process_group is None else Team(process_group, rank_weight, self.device)
         if self.team:
             self.team.require_same(
@@ -80,18 +85,21 @@ class Driver:
                     "names, shapes and dtypes in x": _outline(self.x),
                     "names, shapes and dtypes in y": _outline(self.y),
                     "algorithm": algorithm,
-                    "compile setting": compile,
+                    "compile setting": self._compiled is not None,
                 }
             )
         keep_freed_memory()
         self._repeat_masks = repeat_masks
         self._substitutes = True  # Until a round has shown that no loss needs it.
         self._always_substitutes = any(map(needs_substitutions, self.x.modules + self.y.modules))
-        self._compiled: CompiledRounds | None = None
-        if compile:
-            from obo_framework.compiler import rounds  # Importing the compiler takes seconds.
 
-            self._compiled = rounds.CompiledRounds(self)
+    def _compiler(self) -> CompiledRounds | None:
+        try:
+            with failures.private_api("the compiler's private API"):
+                return CompiledRounds(self)
+        except failures.Mismatch as mismatch:
+            warnings.warn(failures.eager_message(mismatch), CompileWarning, stacklevel=4)
+            return None
 
     def initial_state(self) -> Packed:
         algorithm = self.timetable.resolve(self.timetable.values(0))
@@ -138,10 +146,12 @@ class Driver:
             outcome = self.play_eagerly(batches, state, values, seed, inspect=not completed)
         readings, names = outcome.ledger.read(), outcome.ledger.names
         first = first_nonfinite(readings)
+        places = index_of(tuple(names))
+        flags = frozenset([flag for at, flag in places.flags if readings[at]])
         if self.team:
-            outcome, first = _settle(self.team, outcome, first)
+            outcome, first, flags = _settle(self.team, outcome, first, flags)
         fault = names[first] if first < len(names) else None
-        return Played(outcome, readings, index_of(tuple(names)), fault)
+        return Played(outcome, readings, places, fault, flags)
 
     def play_eagerly(
         self,
@@ -224,14 +234,19 @@ def _outline(variables: Variables) -> list[tuple[object, ...]]:
     return [(name, tuple(t.shape), t.dtype, name in optimised) for name, t in contents]
 
 
-def _settle(team: Team, outcome: Outcome, first_fault: int) -> tuple[Outcome, int]:
-    """Make the ranks agree on the round's fate, and on every bit of its result."""
-    smallest, largest = team.spread([first_fault, checksum(outcome.x), checksum(outcome.y)])
-    if smallest[1:] != largest[1:]:  # Different processors may round differently.
+def _settle(
+    team: Team, outcome: Outcome, first_fault: int, flags: frozenset[Status]
+) -> tuple[Outcome, int, frozenset[Status]]:
+    """Make the ranks agree on the round's fate and flags, and on every bit of its result."""
+    raised = [flag in flags for flag in Status]
+    smallest, largest = team.spread(
+        [first_fault, checksum(outcome.x), checksum(outcome.y), *raised]
+    )
+    if smallest[1:3] != largest[1:3]:  # Different processors may round differently.
         leaves = [team.broadcast(a) if isinstance(a, Tensor) else a for a in outcome.state.leaves]
         outcome = outcome._replace(
             x=team.broadcast(outcome.x),
             y=team.broadcast(outcome.y),
             state=outcome.state._replace(leaves=leaves),
         )
-    return outcome, int(smallest[0])
+    return outcome, int(smallest[0]), frozenset(itertools.compress(Status, smallest[3:]))

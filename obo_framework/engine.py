@@ -3,16 +3,13 @@
 import contextvars
 import itertools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from torch import Tensor
 
 from obo_framework.distributed import Team
 from obo_framework.ledger import Ledger
 from obo_framework.status import Status
-
-C = TypeVar("C")
-T = TypeVar("T")
 
 #: The ledger's count of named loops that ended at their cap. "missed:inner" counts one of them.
 MISSED = "missed"
@@ -28,7 +25,7 @@ class Engine:
         self.team = team
         self.ledger = Ledger()
 
-    def repeat(
+    def repeat[C](
         self, count: Any, body: Callable[[C], C], carry: C, *, peel: bool = False, roll: bool = True
     ) -> C:
         """Apply ``body`` so many times.
@@ -40,7 +37,7 @@ class Engine:
             carry = body(carry)
         return carry
 
-    def until(
+    def until[C, T](
         self,
         cap: Any,
         test: Callable[[C], tuple[Tensor, T]],
@@ -67,7 +64,7 @@ class Engine:
             carry = body(carry, handed)
         return carry
 
-    def on_host(self, function: Callable[..., T], *arguments: Any) -> T:
+    def on_host[T](self, function: Callable[..., T], *arguments: Any) -> T:
         return function(*arguments)
 
     def collective(self, exchange: Callable[[Tensor], Tensor], tensor: Tensor) -> Tensor:
@@ -94,7 +91,7 @@ class HostState(dict[str, Any]):
     """State that only `on_host` functions look into, so its structure is free to change."""
 
 
-def on_host(function: Callable[..., T], *arguments: Any) -> T:
+def on_host[T](function: Callable[..., T], *arguments: Any) -> T:
     """Call a function as plain Python, outside any compiled graph.
 
     It may branch on tensors and use other libraries, but must leave its arguments unchanged and

@@ -34,7 +34,7 @@ class SolverWarning(UserWarning):
 
 
 class CompileWarning(UserWarning):
-    """The round cannot be compiled, so it runs eagerly. Given once per optimizer."""
+    """The round runs eagerly, or is compiled by a slower route. Given once per optimizer."""
 
 
 def describe(value: object) -> str:

@@ -7,7 +7,7 @@ function that takes options by keyword and returns the part.
 # mypy: disable-error-code="empty-body"
 
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import pluggy
 
@@ -17,7 +17,7 @@ GROUP = "obo_framework"
 hookspec = pluggy.HookspecMarker(GROUP)
 hookimpl = pluggy.HookimplMarker(GROUP)
 
-Factories: TypeAlias = Mapping[str, Callable[..., Any]]
+type Factories = Mapping[str, Callable[..., Any]]
 
 
 @hookspec

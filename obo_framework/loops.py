@@ -1,15 +1,13 @@
 """The one loop that the kernel and all parts use."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from obo_framework.contracts import Joint, Progress, StoppingRule
 from obo_framework.engine import current
-
-C = TypeVar("C", bound=tuple[Any, ...])
 
 
 class Measure(NamedTuple):
@@ -22,7 +20,7 @@ class Measure(NamedTuple):
     joint: Joint | None = None
 
 
-def loop(
+def loop[C: tuple[Any, ...]](
     step: Callable[[C], C],
     carry: C,
     stop: StoppingRule,

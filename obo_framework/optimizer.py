@@ -11,7 +11,6 @@ from obo_framework.checkpoint import Standing
 from obo_framework.composition import Algorithm
 from obo_framework.driver import Driver, Played
 from obo_framework.errors import OptionError, describe
-from obo_framework.oracle.autograd import without_autograd
 from obo_framework.oracle.binding import write_buffer
 from obo_framework.outcome import Outcome, Packed
 from obo_framework.problem import Problem
@@ -152,7 +151,8 @@ class Optimizer:
     def _commit(self, outcome: Outcome, standing: Standing) -> None:
         driver = self._driver
         values = driver.x.layout.split(outcome.x) + driver.y.layout.split(outcome.y)
-        without_autograd(torch._foreach_copy_, self._targets, values)
+        with torch.no_grad():
+            torch.foreach.copy_(self._targets, values)
         if "buffers" in outcome.ledger.kept:
             for at, value in outcome.ledger.kept["buffers"].items():
                 write_buffer(driver.buffers[at], value)

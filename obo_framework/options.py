@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import attrs
 
@@ -12,7 +12,7 @@ from obo_framework.signatures import call_with_options, option_key, respell
 
 #: A number or a schedule. Inside a round a part sees the current value: a number, or, when
 #: compiled, a scalar tensor. So use it in arithmetic only.
-Setting: TypeAlias = Any
+type Setting = Any
 
 MAX_STEPS = 10_000_000
 MAX_SIZE = 100_000
@@ -92,17 +92,19 @@ SEED = Range("a whole number from 0 to 2**64 - 1", lambda n: 0 <= n < 2**64, who
 
 #: Options that mean the same in every named algorithm. They are checked under these names
 #: before the parts are built, so that an error names what the user typed.
-VOCABULARY = {
-    "inner_lr": STEP_SIZE,
-    "linear_lr": STEP_SIZE,
-    "outer_lr": NON_NEGATIVE,
-    "inner_steps": COUNT,
-    "linear_steps": COUNT,
-    "max_steps": COUNT,
-    "tol": NON_NEGATIVE,
-    "linear_tol": NON_NEGATIVE,
-    "window": SIZE,
-}
+VOCABULARY = frozendict(
+    {
+        "inner_lr": STEP_SIZE,
+        "linear_lr": STEP_SIZE,
+        "outer_lr": NON_NEGATIVE,
+        "inner_steps": COUNT,
+        "linear_steps": COUNT,
+        "max_steps": COUNT,
+        "tol": NON_NEGATIVE,
+        "linear_tol": NON_NEGATIVE,
+        "window": SIZE,
+    }
+)
 
 
 def checked(

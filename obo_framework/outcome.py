@@ -16,7 +16,7 @@ class Packed(NamedTuple):
     signature: int | None = None
 
     @staticmethod
-    def of(state: Any) -> "Packed":
+    def of(state: Any) -> Packed:
         return Packed(*take_apart(state))
 
     def unpack(self) -> Any:

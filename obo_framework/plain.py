@@ -25,7 +25,8 @@ _SEQUENCES: dict[str, Any] = {
     kind.__name__: kind for kind in (tuple, list, set, frozenset, collections.deque)
 }
 _MAPPINGS: dict[str, Any] = {
-    kind.__name__: kind for kind in (dict, collections.OrderedDict, collections.Counter, HostState)
+    kind.__name__: kind
+    for kind in (dict, frozendict, collections.OrderedDict, collections.Counter, HostState)
 }
 _TIMES: dict[str, Any] = {
     kind.__name__: kind for kind in (datetime.datetime, datetime.date, datetime.time)

@@ -8,7 +8,7 @@ import attrs
 from obo_framework import options
 from obo_framework.constraints import as_constraints
 
-LossFunction = Callable[[Any, Any, Any], Any]
+type LossFunction = Callable[[Any, Any, Any], Any]
 
 
 @attrs.frozen(kw_only=True)

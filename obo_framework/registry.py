@@ -24,7 +24,7 @@ DISABLE_VARIABLE = "OBO_DISABLE_PLUGINS"
 KINDS = tuple(hookspecs.HOOKS)
 
 #: Everything that the kernel asks for by name.
-DEFAULTS = {"accurate": "exact", "optimizer": "auto"}
+DEFAULTS = frozendict(accurate="exact", optimizer="auto")
 
 #: Keeps a thread from seeing a registry, or a plugin, that another is halfway through loading.
 _LOCK = threading.RLock()
@@ -159,7 +159,11 @@ class Registry:
 
 
 def _provider(point: metadata.EntryPoint) -> str:
-    return option_key(point.dist.name if point.dist else point.name).replace("_", "-")
+    return _package_name(point.dist.name if point.dist else point.name)
+
+
+def _package_name(name: str) -> str:
+    return option_key(name).replace("_", "-")
 
 
 def _is_being_imported(point: metadata.EntryPoint) -> bool:
@@ -206,7 +210,22 @@ def _plugins_are_off() -> bool:
 
 @functools.cache
 def _discover(*, built_in_only: bool) -> Registry:
-    points = metadata.entry_points(group=hookspecs.GROUP)
+    points: list[metadata.EntryPoint] = []
+    broken, seen = [], set()
+    # One at a time, because `metadata.entry_points` fails as a whole if one of them is malformed.
+    for distribution in metadata.distributions():
+        provider = ""
+        try:
+            if hookspecs.GROUP not in (distribution.read_text("entry_points.txt") or ""):
+                continue
+            provider = _package_name(distribution.name)
+            if provider not in seen and (provider == BUILT_IN or not built_in_only):
+                seen.add(provider)  # The first on the path hides the others, as its modules do.
+                points += distribution.entry_points.select(group=hookspecs.GROUP)
+        except Exception as error:
+            broken.append((provider or f"a package in {distribution.locate_file('')}", error))
     # Built-ins come first, so that other plugins can use them while they load.
-    ordered = sorted(points, key=lambda point: (_provider(point) != BUILT_IN, point.value))
-    return Registry(p for p in ordered if not built_in_only or _provider(p) == BUILT_IN)
+    registry = Registry(sorted(points, key=lambda p: (_provider(p) != BUILT_IN, p.value)))
+    for provider, fault in broken:
+        registry._fail(provider, "entry_points.txt", fault)
+    return registry

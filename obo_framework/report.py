@@ -50,11 +50,8 @@ class Report:
 
 
 def report_of(played: Played, layout: Layout, extra: frozenset[Status] = frozenset()) -> Report:
-    outcome, readings, (last, flags, _, _), _ = played
-    counts, kept, status = outcome.ledger.counts, outcome.ledger.kept, extra
-    for at, flag in flags:
-        if readings[at]:
-            status |= {flag}
+    outcome, readings, (last, _, _, _), _, flags = played
+    counts, kept, status = outcome.ledger.counts, outcome.ledger.kept, flags | extra
     if MISSED in counts:
         status |= {Status.MISSED_TOLERANCE}
     return Report(

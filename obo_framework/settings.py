@@ -2,14 +2,13 @@
 
 import copy
 from collections.abc import Iterator, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import attrs
 
 from obo_framework.options import Range
 
-T = TypeVar("T")
-Path = tuple[str, ...]
+type Path = tuple[str, ...]
 
 
 class Field(NamedTuple):
@@ -36,7 +35,7 @@ def walk(part: Any, path: Path = ()) -> Iterator[Field]:
             yield from walk(value, (*path, field.name))
 
 
-def replace(part: T, path: Path, value: Any) -> T:
+def replace[T](part: T, path: Path, value: Any) -> T:
     """Copy a part with one field replaced, unchecked, because the value may be a tensor."""
     if len(path) > 1:
         value = replace(getattr(part, path[0]), path[1:], value)
@@ -45,7 +44,7 @@ def replace(part: T, path: Path, value: Any) -> T:
     return changed
 
 
-class Timetable(Generic[T]):
+class Timetable[T]:
     """The schedules of a composition."""
 
     def __init__(self, composition: T) -> None:

@@ -2,12 +2,11 @@
 
 import inspect
 import typing
+from annotationlib import Format, ForwardRef, get_annotations
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from obo_framework.errors import OptionError, describe, unknown
-
-T = TypeVar("T")
 
 
 def option_key(name: str) -> str:
@@ -15,10 +14,15 @@ def option_key(name: str) -> str:
     return name.strip().lower().replace("-", "_")
 
 
+def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    """A function's parameters, though its annotations name what only a type checker imports."""
+    return inspect.signature(function, annotation_format=Format.FORWARDREF).parameters
+
+
 def option_names(factory: Callable[..., Any]) -> list[str]:
     """The options that a factory declares, those of an ``Unpack[SomeTypedDict]`` included."""
     names: list[str] = []
-    for parameter in inspect.signature(factory).parameters.values():
+    for parameter in parameters_of(factory).values():
         if parameter.kind is parameter.VAR_KEYWORD:
             names += _unpacked_names(factory, parameter)
         elif parameter.kind is not parameter.VAR_POSITIONAL:
@@ -28,11 +32,12 @@ def option_names(factory: Callable[..., Any]) -> list[str]:
 
 def _unpacked_names(factory: Callable[..., Any], parameter: inspect.Parameter) -> list[str]:
     hint = parameter.annotation
-    if isinstance(hint, str) and "Unpack" in hint:
-        hint = typing.get_type_hints(factory)[parameter.name]
+    if isinstance(hint, str):
+        hint = ForwardRef(hint, module=factory.__module__).evaluate(format=Format.FORWARDREF)
     if typing.get_origin(hint) is not typing.Unpack:
         return []
-    return list(typing.get_args(hint)[0].__annotations__)
+    (table,) = typing.get_args(hint)
+    return list(get_annotations(table, format=Format.STRING)) if isinstance(table, type) else []
 
 
 def respell(options: Mapping[str, Any], owner: str) -> dict[str, Any]:
@@ -47,9 +52,9 @@ def respell(options: Mapping[str, Any], owner: str) -> dict[str, Any]:
     return spelled
 
 
-def call_with_options(factory: Callable[..., T], options: Mapping[str, Any], owner: str) -> T:
+def call_with_options[T](factory: Callable[..., T], options: Mapping[str, Any], owner: str) -> T:
     """Call a factory, refusing unknown and missing options. ``owner`` names it in errors."""
-    parameters = inspect.signature(factory).parameters.values()
+    parameters = parameters_of(factory).values()
     declared = {option_key(name): name for name in option_names(factory)}
     takes_any = any(p.kind is p.VAR_KEYWORD and not _unpacked_names(factory, p) for p in parameters)
     arguments = {}

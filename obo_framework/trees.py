@@ -8,7 +8,18 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 #: Makes a tree of new containers from a list of leaves.
-Builder = Callable[[Sequence[Any]], Any]
+type Builder = Callable[[Sequence[Any]], Any]
+
+if frozendict not in pytree.SUPPORTED_NODES:
+    pytree.register_pytree_node(
+        frozendict,
+        lambda table: (list(table.values()), list(table)),
+        lambda values, keys: frozendict(zip(keys, values, strict=True)),
+        flatten_with_keys_fn=lambda table: (
+            [(pytree.MappingKey(key), value) for key, value in table.items()],
+            list(table),
+        ),
+    )
 
 
 def take_apart(tree: Any) -> tuple[list[Any], Builder]:

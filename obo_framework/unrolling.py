@@ -37,7 +37,7 @@ class _Slope(torch.autograd.Function):
 
 def differentiable_slope(loss: Loss, x: Vector, y: Vector) -> Vector:
     """The gradient of a loss in y, as a function of x and y."""
-    return _Slope.apply(loss, x, y)  # type: ignore[no-any-return,no-untyped-call]
+    return _Slope.apply(loss, x, y)  # type: ignore[no-any-return]
 
 
 def _is_real(leaf: Any) -> bool:

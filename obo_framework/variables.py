@@ -1,7 +1,6 @@
 """The user's x or y: tensors, pytrees and modules, seen as one vector."""
 
 import itertools
-import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
+from obo_framework import torch_private
 from obo_framework.errors import ProblemError, describe
 from obo_framework.trees import take_apart
 from obo_framework.vectors import Layout, Vector, path_name
@@ -83,8 +83,10 @@ class Variables:
             self._refuse_wrappers(module)
             first_sight = module not in self.modules
             self.modules += [module] * first_sight
-            for key, parameter in module._parameters.items():
-                slot = Slot(_dotted(prefix, path, key), module, module._parameters, key)
+            parameters = torch_private.parameter_table(module)
+            buffers = torch_private.buffer_table(module)
+            for key, parameter in parameters.items():
+                slot = Slot(_dotted(prefix, path, key), module, parameters, key)
                 if parameter is not None and parameter.requires_grad:
                     position = self._add_tensor(slot.name, parameter)
                     self.trained += [(slot, position)] * first_sight
@@ -94,8 +96,8 @@ class Variables:
                     self.frozen.append(slot)
             if first_sight:
                 self.buffers += [
-                    Slot(_dotted(prefix, path, key), module, module._buffers, key)
-                    for key, buffer in module._buffers.items()
+                    Slot(_dotted(prefix, path, key), module, buffers, key)
+                    for key, buffer in buffers.items()
                     if buffer is not None
                 ]
         return positions
@@ -114,8 +116,7 @@ class Variables:
 
     def is_of(self, value: Any) -> bool:
         """Whether a value consists of the very tensors and modules that this was built from."""
-        leaves = pytree.tree_leaves(value)
-        return len(leaves) == len(self._leaves) and all(map(operator.is_, leaves, self._leaves))
+        return list(map(id, pytree.tree_leaves(value))) == list(map(id, self._leaves))
 
     def label(self, name: str) -> str:
         """How errors refer to one tensor."""
@@ -127,7 +128,7 @@ class Variables:
         The tensors that modules are lent pass for parameters, as ``get_parameter`` demands.
         """
         for _, at in self.trained:
-            tensors[at]._is_param = True
+            torch_private.pass_for_parameter(tensors[at])
         leaves = [
             tensors[at] if isinstance(at, int) else leaf
             for at, leaf in zip(self._template, self._leaves, strict=True)
@@ -142,7 +143,7 @@ class Variables:
         """
         values = [tensor.detach() for tensor in self.tensors]
         if master is not None:
-            values = list(map(_unrounded, values, self.layout.split(master)))
+            values = list(map(_unrounded, values, self.layout.split(master), strict=False))
         return self.layout.join(values)
 
     def master(self, vector: Vector) -> Vector | None:

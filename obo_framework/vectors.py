@@ -4,7 +4,7 @@ import fnmatch
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,7 +13,7 @@ from torch.utils import _pytree as pytree
 from obo_framework.errors import OptionError, unknown
 
 #: All entries of x, or of y, as one 1-D tensor. Never changed in place.
-Vector: TypeAlias = Tensor
+type Vector = Tensor
 
 
 def norm(vector: Vector) -> Tensor:

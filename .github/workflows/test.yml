@@ -24,20 +24,14 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        include:
-          # "all" has the tests on Python 3.11 with torch 2.13, and every other check.
-          - { python: "3.11", environment: all }
-          - { python: "3.11", environment: py311-torch214 }
-          - { python: "3.12", environment: py312-torch213 }
-          - { python: "3.12", environment: py312-torch214 }
-          - { python: "3.13", environment: py313-torch213 }
-          - { python: "3.13", environment: py313-torch214 }
+        # "all" has the tests with the newest torch, and every other check.
+        environment: [all, torch215, torch216, core, plugin]
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v7
         with:
-          python-version: ${{ matrix.python }}
+          python-version-file: .python-version
       - run: python -m pip install tox
       - run: tox run -e ${{ matrix.environment }}

@@ -11,7 +11,7 @@ from torch.utils import _pytree as pytree
 
 from obo_framework.batches import Batches
 from obo_framework.compiler import torch_private
-from obo_framework.compiler.recording import Untraceable
+from obo_framework.compiler.failures import Mismatch, Untraceable
 from obo_framework.problem import Problem
 from obo_framework.variables import Variables
 
@@ -19,7 +19,7 @@ MAX_CASES = 8
 _NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 #: What the losses return in the place of each tensor that they would have computed.
-COMPUTED = object()
+COMPUTED = sentinel("COMPUTED")
 
 
 class Probe(NamedTuple):
@@ -60,6 +60,8 @@ class Guards:
             "modules": self._modules,
             "train or eval mode": [],
         }
+        #: Why every round goes through Dynamo itself, if it does.
+        self.mismatch: Mismatch | None = None
         self._sources: list[list[str]] = []
         self._shortcuts: list[tuple[int, torch_private.Shortcut]] = []
         self._seen: tuple[int, tuple[Tensor, ...]] | None = None
@@ -99,10 +101,14 @@ class Guards:
 
     def _add_shortcut(self, probe: Probe, arguments: dict[str, Any]) -> None:
         """Keep a shortcut only if it works, and finds just what Dynamo found."""
-        with contextlib.suppress(Exception):
-            shortcut = torch_private.shortcut(self._function, self._sources[probe.case])
+        try:
+            shortcut = torch_private.shortcut(self._function, self._sources[probe.case], arguments)
             if list(map(id, shortcut(arguments) or ())) == list(map(id, probe.tensors)):
                 self._shortcuts.append((probe.case, shortcut))
+        except Mismatch as mismatch:
+            self.mismatch = mismatch
+        except NameError, SyntaxError:
+            pass  # An input that only Dynamo's own code can make, such as a random number.
 
     def _note_case(self, module: fx.GraphModule, examples: list[Any]) -> Any:
         case = len(self._sources)

@@ -5,14 +5,15 @@ from typing import Any
 
 from torch import fx
 
+from obo_framework.compiler.kernels import Kernels
 from obo_framework.compiler.recording import Block, HostCall, Loop, Recording, Statement, is_random
-from obo_framework.compiler.segments import Kernels, Segment, cut
+from obo_framework.compiler.segments import Segment, cut
 from obo_framework.compiler.torch_private import Kernel
 from obo_framework.engine import Engine
 
 #: Each value of a running program has a fixed place in one list.
-Values = list[Any]
-Action = Callable[[Values, Engine], None]
+type Values = list[Any]
+type Action = Callable[[Values, Engine], None]
 
 
 class Program:

@@ -1,28 +1,25 @@
 """An engine that records a round, keeping its loops as loops."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
+from obo_framework.compiler.failures import Untraceable
 from obo_framework.compiler.recording import (
     Block,
     HostCall,
     Loop,
     Recording,
     Statement,
-    Untraceable,
     source,
 )
 from obo_framework.compiler.tape import Tape, is_tracked
 from obo_framework.distributed import Team
 from obo_framework.engine import Engine, HostState
 from obo_framework.trees import take_apart
-
-C = TypeVar("C")
-T = TypeVar("T")
 
 #: Up to this many input entries, calls cost more than arithmetic, so loops are written out...
 _SMALL_INPUTS = 20_000
@@ -105,7 +102,7 @@ class Recorder(Engine):
         self._end_block()
         return Recording(tape.graph, self._statements, self.inputs, tape.constants, result)
 
-    def repeat(
+    def repeat[C](
         self, count: Any, body: Callable[[C], C], carry: C, *, peel: bool = False, roll: bool = True
     ) -> C:
         known = not isinstance(count, Tensor)
@@ -124,7 +121,7 @@ class Recorder(Engine):
                 return super().repeat(count, body, carry)
         return self._roll(count, None, lambda carry, _: body(carry), carry, "")
 
-    def until(
+    def until[C, T](
         self,
         cap: Any,
         test: Callable[[C], tuple[Tensor, T]],
@@ -138,7 +135,7 @@ class Recorder(Engine):
             raise Untraceable(_NO_TAPE)
         return self._roll(cap, test, body, carry, name)
 
-    def _roll(
+    def _roll[C](
         self,
         count: Any,
         test: Callable[[C], tuple[Tensor, Any]] | None,
@@ -177,7 +174,7 @@ class Recorder(Engine):
         with self.tape.paused():
             return [fresh(value) for value in values]
 
-    def on_host(self, function: Callable[..., T], *arguments: Any) -> T:
+    def on_host[T](self, function: Callable[..., T], *arguments: Any) -> T:
         with self.tape.paused():
             example = function(*arguments)
         return self._host_call(function, arguments, example)
@@ -186,7 +183,7 @@ class Recorder(Engine):
         # The other ranks may not be recording, so nothing is exchanged now.
         return self._host_call(exchange, (tensor,), tensor)
 
-    def _host_call(self, function: Callable[..., T], arguments: Any, example: T) -> T:
+    def _host_call[T](self, function: Callable[..., T], arguments: Any, example: T) -> T:
         values, rebuild_arguments = _tracked(arguments)
         results, rebuild_result = _tracked(example)
 

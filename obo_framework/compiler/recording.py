@@ -1,15 +1,11 @@
 """A recorded round: one graph of ATen operations, and the control flow around its blocks."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import attrs
 import torch
 from torch import Tensor, fx
-
-
-class Untraceable(Exception):
-    """The round does something that a recording would not repeat faithfully."""
 
 
 def source() -> None:
@@ -29,7 +25,7 @@ class Spec(NamedTuple):
     device: torch.device
 
     @staticmethod
-    def of(tensor: Tensor) -> "Spec":
+    def of(tensor: Tensor) -> Spec:
         return Spec(tuple(tensor.shape), tensor.stride(), tensor.dtype, tensor.device)
 
     def blank(self) -> Tensor:
@@ -41,8 +37,8 @@ class Block:
     """A straight stretch of operations, with what it adds to the ledger."""
 
     #: The enclosing loops, outermost first, and those of them in whose body (not test) it lies.
-    loops: tuple["Loop", ...]
-    bodies: frozenset["Loop"]
+    loops: tuple[Loop, ...]
+    bodies: frozenset[Loop]
     counts: dict[str, int] = attrs.Factory(dict)
     names: list[str] = attrs.Factory(list)
     readings: fx.Node | None = None
@@ -59,9 +55,9 @@ class Loop:
     start: fx.Node
     name: str = ""
     carry: list[fx.Node] = attrs.Factory(list)
-    test: list["Statement"] = attrs.Factory(list)
+    test: list[Statement] = attrs.Factory(list)
     done: fx.Node | None = None
-    body: list["Statement"] = attrs.Factory(list)
+    body: list[Statement] = attrs.Factory(list)
     #: Uses the next carry.
     end: fx.Node | None = None
 
@@ -75,7 +71,7 @@ class HostCall:
     results: list[fx.Node]
 
 
-Statement: TypeAlias = Block | Loop | HostCall
+type Statement = Block | Loop | HostCall
 
 
 @attrs.define(eq=False)

@@ -4,28 +4,27 @@ import contextlib
 import functools
 import warnings
 from collections.abc import Hashable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from obo_framework.batches import Batches
+from obo_framework.compiler.failures import Untraceable, eager_message, own_lowering
 from obo_framework.compiler.guards import Guards, Probe
+from obo_framework.compiler.kernels import Kernels
 from obo_framework.compiler.program import Program
 from obo_framework.compiler.recorder import Recorder, fresh, outline
-from obo_framework.compiler.recording import Spec, Untraceable
-from obo_framework.compiler.segments import Kernels
+from obo_framework.compiler.recording import Recording, Spec
 from obo_framework.compiler.simplify import simplify
 from obo_framework.compiler.tape import NoPeeking
+from obo_framework.compiler.torch_private import without_autograd
 from obo_framework.engine import Engine
 from obo_framework.errors import CompileWarning
-from obo_framework.oracle.autograd import without_autograd
 from obo_framework.outcome import Outcome, Packed
 from obo_framework.randomness import seeded
-
-if TYPE_CHECKING:
-    from obo_framework.driver import Driver
+lazy from obo_framework.driver import Driver
 
 MAX_PROGRAMS = 256
 
@@ -39,7 +38,7 @@ class _Compiled(NamedTuple):
 class CompiledRounds:
     """Plays a driver's rounds through compiled programs."""
 
-    def __init__(self, driver: "Driver") -> None:
+    def __init__(self, driver: Driver) -> None:
         self._driver = driver
         self._guards = Guards(driver.problem, driver.x, driver.y)
         self._kernels = Kernels()
@@ -53,7 +52,7 @@ class CompiledRounds:
             if driver.algorithm.unrolls and field.path[0] == "inner_stop"
         ]
         self._device_type = driver.device.type
-        self._gave_up = False
+        self._gave_up = self._told_of_mismatch = False
 
     def play(
         self, batches: Mapping[int, Batches], state: Packed, values: list[float], seed: int
@@ -68,18 +67,32 @@ class CompiledRounds:
             ready = None  # Ranks must make the same exchanges.
         if ready:
             try:
-                return self._run(*ready, seed)
+                outcome = self._run(*ready, seed)
             except Exception as error:
                 if driver.team:  # The other ranks are in the middle of the round.
                     raise
                 failure = error
+            else:
+                self._tell(self._kernels.failure)
+                return outcome
         # If the fault is in this batch, the eager round raises it, and compiling goes on.
         outcome = driver.play_eagerly(batches, state, values, seed)
-        if failure and not self._gave_up:
-            self._gave_up = True
-            message = f"The round cannot be compiled and runs eagerly, because {_reason(failure)}."
-            warnings.warn(message, CompileWarning, stacklevel=4)
+        self._tell(failure)
         return outcome
+
+    def _tell(self, failure: Exception | None) -> None:
+        """Warn once of giving up, or else once of a slower route."""
+        if self._gave_up:
+            return
+        if failure:
+            self._gave_up = True
+            warnings.warn(eager_message(failure), CompileWarning, stacklevel=5)
+        elif not self._told_of_mismatch and (
+            mismatch := self._kernels.mismatch or self._guards.mismatch
+        ):
+            self._told_of_mismatch = True
+            message = f"The round is compiled, but by a slower route, because {mismatch}."
+            warnings.warn(message, CompileWarning, stacklevel=5)
 
     def _prepare(
         self, batches: Mapping[int, Batches], state: Packed, values: list[float], seed: int
@@ -106,11 +119,17 @@ class CompiledRounds:
             record = functools.partial(
                 self._record, batches, state, values, seed, owned, scheduled, read, entries
             )
+            recorded = None
             # Ranks must all record alike, and their batches may differ.
             if len(batches) > 1 and not driver.team:
-                with contextlib.suppress(Exception):  # Not every loss can be mapped over batches.
-                    compiled = record(stacks=True)
-            self._programs[key] = compiled = compiled or record(stacks=False)
+                # Not every loss can be mapped over batches. Any other fault recurs without that.
+                with contextlib.suppress(Exception):
+                    recorded = record(stacks=True)
+            recording, template = recorded or record(stacks=False)
+            with own_lowering():
+                simplify(recording)
+                compiled = _Compiled(Program(recording, self._kernels), template)
+            self._programs[key] = compiled
         return compiled, [*owned, *state.leaves, *scheduled, *read], newest
 
     def _record(
@@ -125,7 +144,8 @@ class CompiledRounds:
         entries: int,
         *,
         stacks: bool,
-    ) -> _Compiled:
+    ) -> tuple[Recording, Packed]:
+        """Record a round. Also gives the state that it returns, without its leaves."""
         driver = self._driver
         outline(state.unpack())
         # Leaves that are one object now need not be so in later rounds.
@@ -145,10 +165,8 @@ class CompiledRounds:
         ours = set(map(id, [*owned, *self._guards.stand_ins]))
         if any(id(t) not in ours and not recorder.tape.node(t).users for t in read):
             raise Untraceable("a loss reads a NumPy array or draws a Python random number")
-        simplify(recording)
         returned = Packed.of(pytree.tree_map(fresh, after.unpack()))
-        template = Packed([], returned.build, _signature(returned))
-        return _Compiled(Program(recording, self._kernels), template)
+        return recording, Packed([], returned.build, _signature(returned))
 
     def _run(self, compiled: _Compiled, inputs: list[Any], probe: Probe, seed: int) -> Outcome:
         program, (_, build, signature) = compiled
@@ -175,13 +193,3 @@ def _fill(probed: Any, computed: Any) -> Any:
     return pytree.tree_map(
         lambda seen, ours: ours if isinstance(ours, Tensor) else seen, probed, computed
     )
-
-
-def _reason(error: BaseException) -> str:
-    cause: BaseException | None = error
-    while cause is not None:
-        if isinstance(cause, Untraceable):
-            return str(cause)
-        cause = getattr(cause, "inner_exception", None) or cause.__cause__
-    first_line = next(iter(str(error).strip().splitlines()), "")
-    return f"PyTorch's compiler reports {type(error).__name__}: {first_line}"

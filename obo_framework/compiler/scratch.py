@@ -5,6 +5,7 @@ one, the system takes big blocks back and must clear them again.
 """
 
 import ast
+import contextlib
 import inspect
 import math
 import re
@@ -13,30 +14,46 @@ from collections.abc import Callable
 from typing import Any
 
 from obo_framework.compiler import operators
+from obo_framework.compiler.failures import Mismatch
 
 #: How many entries one function may keep between calls.
 _BUDGET = 16 * 2**20
 
 
+_WRAPPER = "the Python code that Inductor writes"
+
+
 def _names(node: ast.AST) -> set[str]:
-    return {n.id for n in ast.walk(node) if isinstance(n, ast.Name) and n.id.startswith("buf")}
+    return {n.id for n in ast.walk(node) if isinstance(n, ast.Name)}
 
 
-def keeping_scratch(call: Callable[..., Any]) -> Callable[..., Any]:
-    """Rewrite the wrapper that Inductor generated. One with control flow is returned as it is."""
-    source = textwrap.dedent(inspect.getsource(call))
+def _parsed(call: Callable[..., Any]) -> ast.FunctionDef:
+    """The wrapper, if it is straight code in which each buffer is assigned once."""
+    try:
+        source = textwrap.dedent(inspect.getsource(call))
+    except (OSError, TypeError) as error:
+        raise Mismatch(_WRAPPER, error) from error
     source = re.sub(r"torch\.ops\.obo_framework\.(\w+)\.default\(", r"\1(", source)
     # A scalar has no layout to get wrong.
     source = re.sub(r"(?m)^ *assert_size_stride\(\w+, \(\), \(\).*\n", "", source)
-    (function,) = ast.parse(source).body
-    assert isinstance(function, ast.FunctionDef)
+    match ast.parse(source).body:
+        case [ast.FunctionDef(body=[*body, ast.Return()]) as function] if (
+            inspect.ismethod(call)
+            and len(function.args.args) == 2
+            and all(isinstance(s, ast.Assign | ast.Expr | ast.Delete) for s in body)
+        ):
+            targets = [n for s in body if isinstance(s, ast.Assign) for n in _names(s.targets[0])]
+            uses_self = any(function.args.args[0].arg in _names(s) for s in function.body)
+            if len(targets) == len(set(targets)) and not uses_self:
+                return function
+    raise Mismatch(_WRAPPER, "it is not a method that assigns each buffer once, with no branch")
+
+
+def keeping_scratch(call: Callable[..., Any]) -> Callable[..., Any]:
+    """Rewrite the wrapper that Inductor generated for the CPU, or raise `Mismatch`."""
+    function = _parsed(call)
     *body, returned = function.body
-    if not all(isinstance(s, ast.Assign | ast.Expr | ast.Delete) for s in body):
-        return call
     assignments = [s for s in body if isinstance(s, ast.Assign)]
-    targets = [name for s in assignments for name in _names(s.targets[0])]
-    if len(targets) != len(set(targets)):
-        return call
     # A result may be a view of whatever it was made from, and results must be new each time.
     escaping = _names(returned)
     for statement in reversed(assignments):
@@ -56,14 +73,18 @@ def keeping_scratch(call: Callable[..., Any]) -> Callable[..., Any]:
             function.body.insert(0, line)
     function.args.args = function.args.args[-1:]  # Without ``self``.
     namespace = call.__globals__ | operators.FUNCTIONS
-    exec(compile(ast.Module([*kept.values(), function], []), "<round>", "exec"), namespace)
+    try:
+        exec(compile(ast.Module([*kept.values(), function], []), "<round>", "exec"), namespace)
+    except NameError as error:  # A buffer depends on something that exists only during a call.
+        raise Mismatch(_WRAPPER, error) from error
     return namespace[function.name]
 
 
 def _cost_of_keeping(value: ast.expr, kept: dict[str, ast.stmt]) -> float:
     """The entries of a new buffer; nothing for a view of a kept one; infinite for anything else."""
     if isinstance(value, ast.Call) and ast.unparse(value.func) == "empty_strided_cpu":
-        return float(math.prod(ast.literal_eval(value.args[0])))
+        with contextlib.suppress(ValueError):  # Unless its size is computed during the call.
+            return float(math.prod(ast.literal_eval(value.args[0])))
     if isinstance(value, ast.Call) and ast.unparse(value.func) == "reinterpret_tensor":
         value = value.args[0]
     return 0 if isinstance(value, ast.Name) and value.id in kept else math.inf

@@ -1,14 +1,11 @@
-"""Cut a recording into functions, and compile each distinct one once."""
+"""Cut a recording into functions."""
 
 import operator
-from collections.abc import Hashable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from torch import Tensor, fx
+from torch import fx
 
-from obo_framework.compiler import torch_private
-from obo_framework.compiler.recording import Block, Recording, Spec, extract, is_random, source, use
-from obo_framework.compiler.torch_private import Kernel
+from obo_framework.compiler.recording import Block, Recording, extract, is_random, source, use
 
 
 class Segment(NamedTuple):
@@ -50,29 +47,3 @@ def cut(recording: Recording) -> dict[Block, Segment]:
         outputs = [node for node in nodes if node in exported and node.meta["block"] is block]
         segments[block] = Segment(*extract(nodes, outputs), outputs)
     return segments
-
-
-class Kernels:
-    """The compiled functions of one optimizer."""
-
-    def __init__(self) -> None:
-        self._compiled: dict[Hashable, Kernel] = {}
-        #: Why Inductor could not be used, if it could not.
-        self.failure: Exception | None = None
-
-    def get(self, function: fx.GraphModule, arguments: list[Tensor], *, relayout: bool) -> Kernel:
-        """Compile a function for arguments like these.
-
-        If that fails, it runs uncompiled, so that the round in progress can still end.
-        """
-        key = function.code, relayout, *map(Spec.of, arguments)
-        if key not in self._compiled and self.failure is None:
-            try:
-                self._compiled[key] = torch_private.lower(function, arguments, relayout=relayout)
-            except Exception as error:
-                self.failure = error
-
-        def uncompiled(values: list[Tensor]) -> Any:
-            return function(*values)
-
-        return self._compiled.get(key, uncompiled)

@@ -8,12 +8,12 @@ from torch import fx
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from obo_framework.compiler import images, panels
+from obo_framework.compiler.failures import Untraceable
 from obo_framework.compiler.recording import (
     Block,
     Loop,
     Recording,
     Spec,
-    Untraceable,
     extract,
     is_random,
     use,

@@ -11,10 +11,11 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 from torch.utils.weak import WeakIdKeyDictionary
 
-from obo_framework.compiler.recording import Block, Spec, Untraceable, is_random, source, use
-from obo_framework.compiler.torch_private import TorchDispatchMode
+from obo_framework.compiler.failures import Untraceable
+from obo_framework.compiler.recording import Block, Spec, is_random, source, use
 from obo_framework.engine import HostState
 from obo_framework.randomness import generators
+from obo_framework.torch_private import TorchDispatchMode
 
 aten = torch.ops.aten
 _READS_DATA = {Tensor.numpy, Tensor.tolist, Tensor.__array__}
@@ -110,7 +111,7 @@ class Tape(TorchDispatchMode):
     def _following_generator(self) -> Iterator[None]:
         """A graph cannot rewind the generator, as checkpointing does to repeat a dropout mask."""
         now = [generator.get_state() for generator in generators(self._device)]
-        if not all(map(torch.equal, now, self._random_state)):
+        if not all(map(torch.equal, now, self._random_state, strict=False)):
             raise Untraceable("it sets the state of the random generator")
         yield
         self._random_state = [generator.get_state() for generator in generators(self._device)]

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from obo_framework import torch_private
 from obo_framework.variables import Slot, Variables, overlaps_itself
 
 
@@ -51,7 +52,7 @@ class Binding:
             now = slot.get()
             # Batch norm updates its statistics without marking them as changed.
             suspect = slot.module.training and now is not None and now.is_floating_point()
-            changed = now is not scratch or now._version > 0
+            changed = now is not scratch or torch_private.version(now) > 0
             if now is not None and (changed or suspect):
                 advanced[at] = now.detach().clone()
         return advanced

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from torch import Tensor
 
+from obo_framework import torch_private
 from obo_framework.batches import Batches
 from obo_framework.distributed import Team
 from obo_framework.errors import ProblemError
@@ -84,7 +85,7 @@ class Inspection:
     @contextlib.contextmanager
     def watching(self, batches: Batches) -> Iterator[None]:
         """Refuse losses that change their batch, or that checkpoint out of autograd's sight."""
-        versions = {name: (t, t._version) for name, t in batches.tensors().items()}
+        versions = {name: (t, torch_private.version(t)) for name, t in batches.tensors().items()}
         with (
             warnings.catch_warnings(),
             self._originals_in_sight(),
@@ -102,7 +103,7 @@ class Inspection:
                     self._check_devices(batches, error)
                 raise
         for name, (tensor, version) in versions.items():
-            if tensor._version != version:
+            if torch_private.version(tensor) != version:
                 raise ProblemError(
                     f"A loss changes {name} in place. Losses are called several times on each "
                     "batch, so they must leave it alone: write a = a / 255, not a /= 255."

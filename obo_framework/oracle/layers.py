@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.weight_norm import WeightNorm
 from torch.overrides import TorchFunctionMode
 
+from obo_framework import torch_private
 from obo_framework.errors import ProblemError
 from obo_framework.oracle import graphs
 
@@ -25,7 +25,7 @@ def _plain_hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
 
 
 _PLAIN: dict[Any, Callable[..., Tensor]] = {
-    torch._weight_norm: _plain_weight_norm,
+    torch_private.fused_weight_norm: _plain_weight_norm,
     nn.functional.hardsigmoid: _plain_hardsigmoid,
 }
 _MAY_BE_SPARSE = nn.functional.embedding, nn.functional.embedding_bag
@@ -34,9 +34,9 @@ _MAY_BE_SPARSE = nn.functional.embedding, nn.functional.embedding_bag
 def needs_substitutions(module: nn.Module) -> bool:
     """Whether a module is known to call a function that `Substitutions` replaces."""
     return (
-        isinstance(module, nn.utils.parametrizations._WeightNorm | nn.Hardsigmoid)
+        isinstance(module, nn.Hardsigmoid)
         or (isinstance(module, nn.Embedding | nn.EmbeddingBag) and module.sparse)
-        or any(isinstance(hook, WeightNorm) for hook in module._forward_pre_hooks.values())
+        or torch_private.has_weight_norm(module)
     )
 
 
@@ -124,7 +124,6 @@ REENTRANT = (
 )
 _WAYS_ROUND = {
     "embedding_bag": ("EmbeddingBag", "Use Embedding followed by a sum or a mean"),
-    "cdist": ("cdist", "Compute the distances from (a[:, None] - b[None])"),
     "scaled_dot_product": ("Fused attention", "Leave the choice of its backend to the optimizer"),
 }
 

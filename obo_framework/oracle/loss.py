@@ -21,7 +21,7 @@ class _Known:
     value: Tensor | None = None
     in_x: Vector | None = None
     in_y: Vector | None = None
-    linearization: "Linearization | None" = None
+    linearization: Linearization | None = None
 
 
 class Loss:
@@ -41,18 +41,18 @@ class Loss:
         self._batches = sum(len(term.names) for _, term in terms)
         self._known: _Known | None = None
 
-    def __add__(self, other: "Loss") -> "Loss":
+    def __add__(self, other: Loss) -> Loss:
         return Loss([*self._terms, *other._terms], [*self._tilts, *other._tilts])
 
-    def __rmul__(self, factor: float) -> "Loss":
+    def __rmul__(self, factor: float) -> Loss:
         terms = [(factor * weight, term) for weight, term in self._terms]
         return Loss(terms, [(factor * in_x, factor * in_y) for in_x, in_y in self._tilts])
 
-    def tilted(self, in_x: Vector, in_y: Vector) -> "Loss":
+    def tilted(self, in_x: Vector, in_y: Vector) -> Loss:
         """This loss plus ``in_x @ x + in_y @ y``."""
         return Loss(self._terms, [*self._tilts, (in_x, in_y)])
 
-    def _stacked(self) -> "Loss":
+    def _stacked(self) -> Loss:
         """The same loss as one term, if the engine wants that and the terms allow it."""
         if self._engine.stacks and can_stack([term for _, term in self._terms]):
             return Loss([(1.0, Stack(self._terms))], self._tilts)
@@ -93,7 +93,7 @@ class Loss:
             known.in_x, known.in_y = self._tilt(in_x, 0), self._tilt(in_y, 1)
         return known.in_x, known.in_y
 
-    def linearize(self, x: Vector, y: Vector) -> "Linearization":
+    def linearize(self, x: Vector, y: Vector) -> Linearization:
         """The gradient in y, ready for any number of products with its derivatives."""
         known = self._at(x, y)
         if known.linearization is None:
@@ -250,7 +250,7 @@ class Losses(NamedTuple):
     lower: Loss
 
     @staticmethod
-    def blend(weighted: Iterable[tuple[float, "Losses"]]) -> "Losses":
+    def blend(weighted: Iterable[tuple[float, Losses]]) -> Losses:
         """The weighted sum of several rounds' losses."""
         (weight, first), *rest = weighted
         return Losses(

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import attrs
 import torch
@@ -12,17 +12,15 @@ from torch.utils import _pytree as pytree
 from obo_framework.batches import is_record, shallow_copy
 from obo_framework.engine import Engine
 from obo_framework.errors import ProblemError, describe
-from obo_framework.oracle.autograd import backward
 from obo_framework.oracle.binding import Binding
 from obo_framework.oracle.inspection import Inspection
 from obo_framework.oracle.layers import Substitutions, explain
 from obo_framework.problem import LossFunction
 from obo_framework.randomness import reseed
+from obo_framework.torch_private import backward
 from obo_framework.trees import take_apart
 from obo_framework.variables import Variables
 from obo_framework.vectors import Vector
-
-T = TypeVar("T")
 
 
 @attrs.frozen(eq=False)
@@ -40,7 +38,7 @@ class Scene:
     repeated_seed: int | None = None
 
 
-def _within(contexts: Sequence[Any], function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
+def _within[T](contexts: Sequence[Any], function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
     """Call a function inside these contexts. Usually there are none, which costs nothing."""
     if not contexts:
         return function(*args, **kwargs)

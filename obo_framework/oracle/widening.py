@@ -4,7 +4,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
+
+from obo_framework.torch_private import TorchDispatchMode, argument_writes
 
 
 class Widened(TorchDispatchMode):
@@ -22,11 +23,11 @@ class Widened(TorchDispatchMode):
         kwargs = kwargs or {}
         if func.is_view:
             return func(*args, **kwargs)
-        arguments = func._schema.arguments
-        written = {argument.name for argument in arguments if argument.alias_info}
+        writes = argument_writes(func)
+        written = {name for name, is_written in writes.items() if is_written}
         args = [
-            value if argument.name in written else self._widen(value)
-            for argument, value in zip(arguments, args, strict=False)
+            value if name in written else self._widen(value)
+            for name, value in zip(writes, args, strict=False)
         ]
         kwargs = {k: v if k in written else self._widen(v) for k, v in kwargs.items()}
         result = func(*args, **kwargs)

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from obo_framework import schedules, settings
+from obo_framework import schedules, settings, torch_private
 from obo_framework.composition import Algorithm
 from obo_framework.engine import HostState
 from obo_framework.errors import CompileWarning, describe
@@ -36,7 +36,7 @@ def _tensors(value: Any) -> Iterator[Tensor]:
 def inputs_left_alone(algorithm: Algorithm) -> None:
     def watch(call: Call) -> Any:
         def fingerprint(value: Any) -> list[tuple[int, int]]:
-            return [(id(tensor), tensor._version) for tensor in _tensors(value)]
+            return [(id(tensor), torch_private.version(tensor)) for tensor in _tensors(value)]
 
         # The tensors are held, so that no new one can take the id of one that was replaced.
         before = {n: (fingerprint(a), list(_tensors(a))) for n, a in call.arguments.items()}

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import attrs
+lazy import pytest
 
 from obo_framework import options, settings
 from obo_framework.composition import Algorithm
@@ -91,7 +92,5 @@ def parametrize(
     *subjects: Any, tolerance: float = 1e-4, compile: bool = True
 ) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Make a pytest test of each of the `checks`. The test takes ``check``, and calls it."""
-    import pytest  # The rest of the kit works without it.
-
     found = list(checks(*subjects, tolerance=tolerance, compile=compile))
     return pytest.mark.parametrize("check", found, ids=str)

@@ -3,14 +3,12 @@
 import copy
 import inspect
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import attrs
 
 from obo_framework import settings
 from obo_framework.contracts import CONTRACTS
-
-T = TypeVar("T")
 
 
 class Call(NamedTuple):
@@ -25,10 +23,10 @@ class Call(NamedTuple):
     run: Callable[[], Any]
 
 
-Watcher = Callable[[Call], Any]
+type Watcher = Callable[[Call], Any]
 
 
-def watched(composition: T, watcher: Watcher) -> T:
+def watched[T](composition: T, watcher: Watcher) -> T:
     """A copy in which ``watcher`` makes each call to a part inside, and returns its result."""
     owner: type = type(composition)
     for field in attrs.fields(owner) if attrs.has(owner) else ():

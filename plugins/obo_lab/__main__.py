@@ -4,6 +4,8 @@ import importlib.util
 import io
 import sys
 
+lazy from obo_lab.cli.app import app
+
 _LAB_LIBRARIES = ("typer", "rich", "matplotlib", "numpy", "sklearn", "pooch", "filelock")
 
 
@@ -15,8 +17,6 @@ def main() -> None:
         )
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # Not every terminal or pipe has Greek letters.
-    from obo_lab.cli.app import app
-
     app(prog_name="obo")
 
 

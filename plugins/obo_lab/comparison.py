@@ -167,7 +167,7 @@ def _attempt(experiment: Experiment, out: Path | None, *, resume: bool, progress
         run = Run(experiment, ALONE, progress=progress, plots=False)
         result = run.result
         run.complete(out, resume=resume)
-    except (DataError, FolderError, obo.CheckpointError):
+    except DataError, FolderError, obo.CheckpointError:
         raise
     except Exception as error:  # A third party's part may raise anything.
         result.error = f"{type(error).__name__}: {error}"

@@ -70,7 +70,7 @@ class Folder:
                     raise zipfile.BadZipFile(f"bad checksum of {damaged}")
             saved: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
             version, lengths = saved["format"], saved["lengths"]
-        except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, KeyError, TypeError):
+        except zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, KeyError, TypeError:
             raise obo.CheckpointError(
                 f"{path} is truncated, damaged or not a run's checkpoint. Restore it, or delete "
                 "it to start the run again."
@@ -89,7 +89,7 @@ class Folder:
             if len(content) == length:
                 rows = csv.DictReader(io.StringIO(content.decode(), newline=""))
                 return [{k: _value(k, text) for k, text in row.items() if text} for row in rows]
-        except (FileNotFoundError, ValueError, TypeError, csv.Error):
+        except FileNotFoundError, ValueError, TypeError, csv.Error:
             pass
         raise obo.CheckpointError(
             f"{path} no longer has the rows that it had at the checkpoint. Restore it, or delete "

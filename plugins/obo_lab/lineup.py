@@ -31,9 +31,7 @@ class Lineup:
     shared: list[Table]
 
     @classmethod
-    def of(
-        cls, names: Iterable[str], files: Mapping[str, Table], later: Iterable[Table]
-    ) -> "Lineup":
+    def of(cls, names: Iterable[str], files: Mapping[str, Table], later: Iterable[Table]) -> Lineup:
         """Each name, and each file with an algorithm, is a contender. The rest is shared."""
         contenders = [(name, {"name": name}) for name in names]
         shared: dict[str, Table] = {}

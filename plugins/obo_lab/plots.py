@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from obo_lab.result import Result
 from obo_lab.task import Row
 
-Against = Literal["round", "seconds"]
-Curve = NDArray[np.float64]
+type Against = Literal["round", "seconds"]
+type Curve = NDArray[np.float64]
 #: A metric of every round is drawn as so many averages, because single batches are noisy.
 _POINTS = 150
 

@@ -4,14 +4,12 @@ import contextlib
 import datetime
 import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
 
 import obo_framework as obo
-
-T = TypeVar("T")
 
 
 class Ranks:
@@ -24,7 +22,7 @@ class Ranks:
         #: Whether this is the rank that writes and prints.
         self.leads = self.rank == 0
 
-    def all_gather(self, value: T) -> Sequence[T]:
+    def all_gather[T](self, value: T) -> Sequence[T]:
         """Every rank's value, in order."""
         if self.group is None:
             return [value]
@@ -33,7 +31,7 @@ class Ranks:
             dist.all_gather_object(values, value, group=self.group)
         return values
 
-    def by_leader(self, action: Callable[[], T]) -> T:
+    def by_leader[T](self, action: Callable[[], T]) -> T:
         """Let the leader act, and give its result, or its error, to all."""
         if self.group is None:
             return action()

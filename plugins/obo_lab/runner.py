@@ -19,6 +19,7 @@ from obo_lab.ranks import ALONE, Ranks
 from obo_lab.result import Result
 from obo_lab.stopwatch import Stopwatch
 from obo_lab.task import Context, Row
+lazy from obo_lab import plots
 
 _COUNTS = ("gradients", "hvps", "inner_steps")
 _OVERHEAD = ("data", "evaluation", "logging")
@@ -237,8 +238,6 @@ class Run:
         return control_run.result
 
     def _draw(self, directory: Path, runs: Mapping[str, list[Result]]) -> None:
-        from obo_lab import plots  # Matplotlib is slow to import, and only a folder needs it.
-
         metrics = ["regret"] if self._meter else []
         metrics += ["upper_loss", "lower_loss", *self._evaluated]
         plots.overview(directory / "metrics.png", runs, metrics, self._experiment.task.name)

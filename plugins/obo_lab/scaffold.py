@@ -2,14 +2,16 @@
 
 import re
 import string
-from importlib import resources
+from importlib import metadata, resources
 from pathlib import Path
+from typing import Any
 
 import obo_framework as obo
 
 #: Each file of the new package, and the template that it comes from.
 _FILES = {
     "pyproject.toml": "pyproject.txt",
+    "tox.ini": "tox.txt",
     "README.md": "readme.txt",
     "src/$module/__init__.py": "module.txt",
     "tests/test_$module.py": "tests.txt",
@@ -22,7 +24,7 @@ def write_plugin(directory: Path) -> list[Path]:
 
     No file is ever overwritten.
     """
-    names = _names(directory.resolve().name)
+    names = _names(directory.resolve().name) | {"framework": _framework_url()}
     templates = resources.files("obo_lab") / "template"
     files = {
         directory / string.Template(target).substitute(names): string.Template(
@@ -53,3 +55,12 @@ def _names(folder: str) -> dict[str, str]:
             f"'obo-my-rule', and cannot be {', '.join(_TAKEN)}; received {folder!r}."
         )
     return {"name": name, "distribution": f"obo-{name}", "module": f"obo_{name}".replace("-", "_")}
+
+
+def _framework_url() -> str:
+    """Where this copy of the framework was installed from. A bare name could fetch a stranger's."""
+    origin: Any = metadata.distribution(obo.registry.BUILT_IN).origin
+    if origin is None:
+        return "file:///path/to/obo-framework"
+    vcs = getattr(origin, "vcs_info", None)
+    return f"{vcs.vcs}+{origin.url}@{vcs.commit_id}" if vcs else str(origin.url)

@@ -62,7 +62,9 @@ def table3(request: Request) -> None:
             rows.append((*setting, label, result.error or regret, paper, difference))
     if request.ranks.leads:
         files.write_csv(request.out / "table3.csv", _HEADER, rows)
-        shown = [(*row[:5], *map(_cell, row[5:], (".3f", ".3f", "+.1e"))) for row in rows]
+        shown = [
+            (*row[:5], *map(_cell, row[5:], (".3f", ".3f", "+.1e"), strict=True)) for row in rows
+        ]
         display.show_table("Table 3: regret on the synthetic task", _HEADER, shown)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import obo_framework as obo
 
 MAX_BYTES = 2**20
-Table = dict[str, Any]
+type Table = dict[str, Any]
 
 
 def read_toml(path: Path) -> Table:

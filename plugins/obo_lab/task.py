@@ -15,9 +15,9 @@ import obo_framework as obo
 from obo_framework import options
 from obo_lab import data as datasets
 
-Options = Mapping[str, Any]
+type Options = Mapping[str, Any]
 #: The metrics of one round. Those of `Trial.evaluate` are only in the rounds that were evaluated.
-Row = dict[str, Any]
+type Row = dict[str, Any]
 
 
 @attrs.frozen(kw_only=True)

@@ -1,16 +1,18 @@
 import pytest
 
-from obo_framework.compiler import torch_private
+from kit_tools import skip_code_generation
+from obo_framework.compiler import lowering
 
 
 @pytest.fixture
 def lowered(monkeypatch):
-    """Skip code generation, and list the functions that would have gone through it."""
-    functions = []
+    """Skip code generation, and list the functions that are lowered."""
+    functions, decompose = [], lowering.decompose
 
-    def lower(function, arguments, **_):
+    def listing(function, *arguments, **keywords):
         functions.append(function)
-        return lambda values: function(*values)
+        return decompose(function, *arguments, **keywords)
 
-    monkeypatch.setattr(torch_private, "lower", lower)
+    skip_code_generation(monkeypatch)
+    monkeypatch.setattr(lowering, "decompose", listing)
     return functions

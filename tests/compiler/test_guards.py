@@ -23,7 +23,7 @@ def compare(lower, stream=None, make=start, upper=error, algorithm="aid", **how)
 @pytest.fixture(params=["shortcut", "plain Dynamo"])
 def either_route(request, monkeypatch):
     if request.param == "plain Dynamo":
-        monkeypatch.setattr(torch_private, "shortcut", None)
+        monkeypatch.setattr(torch_private, "shortcut", lambda *_: lambda arguments: None)
 
 
 @pytest.mark.usefixtures("either_route")
@@ -199,3 +199,8 @@ def test_a_bad_batch_raises_its_own_error_and_compiling_goes_on(lowered):
     assert not lowered
     optimizer.step(lower=rest[0][0], upper=upper)
     assert lowered
+
+
+def test_a_frozen_mapping_runs_eagerly_because_dynamo_cannot_read_one():
+    with pytest.warns(obo.CompileWarning):
+        compare(penalised, [(frozendict(low), frozendict(up)) for low, up in regression()])

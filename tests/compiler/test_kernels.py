@@ -9,7 +9,7 @@ from torch.nn.functional import cross_entropy
 
 import obo_framework as obo
 from compile_tools import assert_compiled_is_eager, error, penalised, regression, start
-from obo_framework.compiler import images, torch_private
+from obo_framework.compiler import images
 
 ROWS, FEATURES, CLASSES = 1500, 60, 7
 
@@ -113,14 +113,6 @@ def test_other_image_layers(layers, rewritten, lowered):
     targets = {node.target for function in lowered for node in function.graph.nodes}
     assert images.convolve in targets
     assert (images.pool_maxima in targets) == rewritten
-
-
-SMALL = obo.Problem(upper=error, lower=penalised)
-
-
-def test_the_plain_compiler_takes_over_if_the_private_one_has_changed(monkeypatch):
-    monkeypatch.setattr(torch_private, "compile_fx_inner", None)
-    assert_compiled_is_eager(SMALL, "fsobo", start, regression(3))
 
 
 def test_without_a_cxx_compiler_the_round_runs_eagerly():

@@ -13,7 +13,7 @@ from torch.nn.utils import parametrizations
 from torch.utils.checkpoint import checkpoint
 
 import obo_framework as obo
-from pitfall_models import MODELS, UNUSUAL, Apply, attention, bag, between, checkpointed, tied
+from pitfall_models import EAGER, MODELS, Apply, attention, bag, between, checkpointed, tied
 from pitfall_tools import (
     INNER_LR,
     Reference,
@@ -30,11 +30,13 @@ from pitfall_tools import (
 
 
 @contextlib.contextmanager
-def at_most_one_compile_warning():
+def falling_back(expected):
+    """There must be one warning of an eager round if that is expected, and otherwise none."""
     with warnings.catch_warnings(record=True) as seen:
         warnings.simplefilter("always", obo.CompileWarning)
         yield
-    assert sum(w.category is obo.CompileWarning for w in seen) <= 1
+    reasons = [str(w.message) for w in seen if w.category is obo.CompileWarning]
+    assert len(reasons) == expected, reasons
 
 
 def error_of_second_round(build, name, compiled, dtype, criterion=squared_error, wrap=lambda m: m):
@@ -53,7 +55,7 @@ def error_of_second_round(build, name, compiled, dtype, criterion=squared_error,
 @both_estimators
 @pytest.mark.parametrize("model", MODELS)
 def test_layers_match_finite_differences(model, name, compiled):
-    with at_most_one_compile_warning() if model in UNUSUAL else contextlib.nullcontext():
+    with falling_back(compiled and model in EAGER):
         assert error_of_second_round(MODELS[model], name, compiled, torch.float64) < 1e-6
 
 
@@ -62,17 +64,18 @@ def test_float32_lstm_with_huber_loss(name, compiled):
     def huber(predictions, targets):
         return F.huber_loss(predictions, targets, reduction="none")
 
-    with at_most_one_compile_warning():
+    with falling_back(compiled):
         assert error_of_second_round(MODELS["lstm"], name, compiled, torch.float32, huber) < 1e-4
 
 
 @both_estimators
 def test_a_model_that_the_user_compiled(name, compiled):
-    with at_most_one_compile_warning():
+    with falling_back(compiled):
         error = error_of_second_round(tied, name, compiled, torch.float64, wrap=torch.compile)
     assert error < 1e-6
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="TorchScript ended with torch 2.15")
 @both_estimators
 def test_a_scripted_model(name):
     def build():
@@ -185,7 +188,7 @@ def test_checkpointing_repeats_the_dropout_mask(compiled):
     problem = obo.Problem(
         upper=plain.upper, lower=lambda *args: checkpoint(plain.lower, *args, use_reentrant=False)
     )
-    with at_most_one_compile_warning():
+    with falling_back(compiled):
         report = second_round(problem, "aid", torch.ones(64), torch.zeros(64), compiled)
     torch.testing.assert_close(report.hypergradient, torch.ones(64))
 
@@ -262,15 +265,11 @@ def test_a_layer_without_a_second_derivative_is_named_with_a_way_round(build, me
 
 
 @both_estimators
-def test_cdist_is_right_where_pytorch_has_its_second_derivative_and_named_elsewhere(name):
+def test_cdist(name):
     def build():
         return between(Apply(lambda a: torch.cdist(a, a + 1)))
 
-    if torch.__version__ >= "2.14":
-        assert error_of_second_round(build, name, False, torch.float64) < 1e-6
-    else:
-        with pytest.raises(obo.ProblemError, match=r"cdist.*Compute the distances"):
-            error_of_second_round(build, name, False, torch.float64)
+    assert error_of_second_round(build, name, False, torch.float64) < 1e-6
 
 
 @pytest.mark.parametrize("model", ["lstm", "weight_norm", "batch_norm", "tied_weights"])

@@ -1,10 +1,12 @@
 """The package that ``obo new-plugin`` writes."""
 
+import configparser
 import os
 import subprocess
 import sys
 import tomllib
 import zipfile
+from importlib import metadata
 
 import pytest
 from hatchling.builders.wheel import WheelBuilder
@@ -67,3 +69,11 @@ def test_nothing_is_overwritten(tmp_path):
         write_plugin(readme)
     assert list(tmp_path.iterdir()) == [readme]
     assert readme.read_text() == "mine"
+
+
+def test_its_matrix_installs_the_framework_from_where_this_one_came(tmp_path):
+    write_plugin(tmp_path / "mine")
+    settings = configparser.ConfigParser(interpolation=None)
+    settings.read(tmp_path / "mine/tox.ini")
+    assert "torch{215,216}" in settings["tox"]["env_list"]
+    assert metadata.distribution("obo-framework").origin.url in settings["testenv"]["deps"]

@@ -111,18 +111,18 @@ ORDINARY = {
     "weight_norm": lambda: between(parametrizations.weight_norm(nn.Linear(4, 4))),
     "hardsigmoid": lambda: between(nn.Hardsigmoid(inplace=True), nn.Hardswish()),
     "sparse_embedding": lambda: embedding(sparse=True),
+    "spectral_norm": lambda: between(parametrizations.spectral_norm(nn.Linear(4, 4))).eval(),
+    "old_style_function": lambda: between(Apply(OldStyleCube.apply)),
+    "checkpointed_weight_norm": lambda: checkpointed(parametrizations.weight_norm(nn.Linear(4, 4))),
 }
-#: These may run eagerly instead, with one warning.
-UNUSUAL = {
+#: These run eagerly instead, with one warning.
+EAGER = {
     "lstm": lambda: recurrent(nn.LSTM),
     "gru": lambda: recurrent(nn.GRU),
     "old_weight_norm": old_weight_norm,
-    "spectral_norm": lambda: between(parametrizations.spectral_norm(nn.Linear(4, 4))).eval(),
-    "old_style_function": lambda: between(Apply(OldStyleCube.apply)),
     "checkpoint": lambda: checkpointed(nn.Linear(4, 4), nn.BatchNorm1d(4)),
-    "checkpointed_weight_norm": lambda: checkpointed(parametrizations.weight_norm(nn.Linear(4, 4))),
 }
-MODELS = ORDINARY | UNUSUAL
+MODELS = ORDINARY | EAGER
 
 
 def bag(**settings):

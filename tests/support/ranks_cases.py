@@ -268,7 +268,7 @@ def compiled(seat, name, options, obstacle=None, **keywords):
         def missing(*_, **__):
             raise OSError("no C++ compiler")
 
-        seat.patch.setattr(torch_private, "lower", missing)
+        seat.patch.setattr(torch_private, "generate", missing)
     if seat.rank == 1 and obstacle == "a branch":
         problem = attrs.evolve(PROBLEM, lower=branching_lower)
     playing = optimizer(seat, name, options, problem, keywords.get("cut"), compile=True)

@@ -14,6 +14,10 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+lazy import obo_framework as obo
+lazy from obo_lab import display
+lazy from obo_lab.cli import commands
+
 app = typer.Typer(
     help="Online bilevel optimization: run tasks, compare algorithms, reproduce the paper.",
     no_args_is_help=True,
@@ -22,6 +26,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
+# Plain assignments, because Typer does not look through a `type` statement.
 TaskName = Annotated[str | None, Argument(metavar="TASK", help="A task that 'obo list' shows.")]
 Algorithms = Annotated[
     list[str] | None,
@@ -65,9 +70,6 @@ ROUND_TIMEOUT, RUN_TIMEOUT = 600, 86_400
 @contextlib.contextmanager
 def _commands(no_plugins: bool = False) -> Iterator[ModuleType]:
     """Load what does the work, and show its errors and warnings without a traceback."""
-    import obo_framework as obo
-    from obo_lab import display
-    from obo_lab.cli import commands
 
     def show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
         display.say(f"Warning: {message}", stderr=True)

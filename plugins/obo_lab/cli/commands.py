@@ -18,6 +18,11 @@ from obo_lab.ranks import Ranks, launched
 from obo_lab.result import Result
 from obo_lab.runner import Run
 from obo_lab.tables import Table, read_toml
+lazy from obo_lab import comparison
+lazy from obo_lab.figures import FIGURES
+lazy from obo_lab.reproduction import Request
+lazy from obo_lab.scaffold import write_plugin
+lazy from obo_lab.table3 import table3
 
 DEFAULT_SEEDS = 3
 _UNPRINTED = ("task", "algorithm", "seed", "time", "baseline", "regret_is_estimate")
@@ -40,8 +45,6 @@ def _about(entry: registry.Entry) -> str:
 
 
 def new_plugin(directory: Path) -> None:
-    from obo_lab.scaffold import write_plugin
-
     for path in write_plugin(directory):
         display.say(f"Wrote {path}")
     target = shlex.quote(f"{directory.resolve()}[test]")
@@ -57,7 +60,7 @@ def run(invocation: Invocation) -> None:
         out = ranks.by_leader(lambda: _out(invocation, stem, config))
         try:
             result = job.complete(out, resume=invocation.resume)
-        except (KeyboardInterrupt, obo.DistributedError):
+        except KeyboardInterrupt, obo.DistributedError:
             again = f"obo run --resume --out {shlex.quote(str(out))}"
             display.say(f"Stopped. To go on from the last checkpoint: {again}", stderr=True)
             raise
@@ -125,8 +128,6 @@ def _shared_folder(
 
 
 def compare(invocation: Invocation) -> None:
-    from obo_lab import comparison
-
     lineup = Lineup.of(invocation.algorithms, invocation.files, invocation.typed)
     experiments = Lineup(
         lineup.algorithms or {name: {"name": name} for name in STANDARD},
@@ -147,10 +148,6 @@ def compare(invocation: Invocation) -> None:
 
 
 def reproduce(typed_name: str, invocation: Invocation, *, quick: bool) -> None:
-    from obo_lab.figures import FIGURES
-    from obo_lab.reproduction import Request
-    from obo_lab.table3 import table3
-
     reproductions = {"table3": table3, **FIGURES}
     spellings = {obo.option_key(name).replace("_", ""): name for name in reproductions}
     name = spellings.get(obo.option_key(typed_name).replace("_", "").replace(" ", ""))

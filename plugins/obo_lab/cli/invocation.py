@@ -36,7 +36,7 @@ class Invocation:
     timeout: float
 
     @classmethod
-    def of(cls, given: Mapping[str, Any]) -> "Invocation":
+    def of(cls, given: Mapping[str, Any]) -> Invocation:
         """From the parameters of a command. None stands for one that was left out."""
         given = {name: value for name, value in given.items() if value is not None}
         flags = {name: given[name] for name in _FLAGS if name in given}

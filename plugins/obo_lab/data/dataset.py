@@ -46,7 +46,7 @@ class Samples:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __getitem__(self, rows: slice | Tensor) -> "Samples":
+    def __getitem__(self, rows: slice | Tensor) -> Samples:
         return Samples(self.inputs[rows], self.labels[rows])
 
 

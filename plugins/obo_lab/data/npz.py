@@ -14,7 +14,7 @@ from obo_lab.data.dataset import Dataset, Samples
 from obo_lab.errors import DataError
 
 MAX_BYTES = 2**35
-Array = NDArray[Any]
+type Array = NDArray[Any]
 
 _ROLES = {
     "inputs": ("x", "inputs", "images", "features", "data"),

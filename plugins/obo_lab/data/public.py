@@ -5,10 +5,12 @@ from pathlib import Path
 
 import attrs
 import torch
+lazy from sklearn.datasets import load_digits
 
 from obo_lab.data import formats
 from obo_lab.data.dataset import Dataset, Samples
 from obo_lab.errors import DataError
+lazy from obo_lab.data import download
 
 #: How the training labels begin, which tells apart the sets whose files have the same names.
 _FIRST_LABELS = {
@@ -22,17 +24,7 @@ def _first_file(names: Sequence[str], folders: Sequence[Path]) -> Path | None:
 
 
 def _home(name: str, directory: Path | None) -> Path:
-    if directory is not None:
-        return directory
-    from obo_lab.data import download  # Pooch is slow to import, and most runs do without it.
-
-    return download.cache() / name
-
-
-def _fetch(address: str, checksums: Mapping[str, str], directory: Path) -> None:
-    from obo_lab.data import download
-
-    download.fetch(address, checksums, directory)
+    return download.cache() / name if directory is None else directory
 
 
 @attrs.frozen
@@ -54,7 +46,7 @@ class Idx:
             found[name] = _first_file([name, plain, plain.replace("-idx", ".idx")], folders)
         own = home if directory is None else home / self.name
         if missing := {name: self.checksums[name] for name, path in found.items() if not path}:
-            _fetch(self.address, missing, own)
+            download.fetch(self.address, missing, own)
         paths = [path or own / name for name, path in found.items()]
         train, test = formats.read_idx(*paths[:2]), formats.read_idx(*paths[2:])
         for other, firsts in _FIRST_LABELS.items():
@@ -83,7 +75,7 @@ class Cifar:
             *parts, test = map(formats.read_cifar, paths)
         else:
             if not (archive := _first_file([self.archive], folders)):
-                _fetch(self.address, {self.archive: self.checksum}, home)
+                download.fetch(self.address, {self.archive: self.checksum}, home)
             *parts, test = formats.read_cifar_archive(archive or home / self.archive, names)
         train = Samples(torch.cat([p.inputs for p in parts]), torch.cat([p.labels for p in parts]))
         return Dataset(name="cifar10", train=train, test=test, clean=True)
@@ -91,8 +83,6 @@ class Cifar:
 
 def digits(directory: Path | None) -> Dataset:
     """The UCI digits that scikit-learn bundles, with a fixed quarter set aside for testing."""
-    from sklearn.datasets import load_digits
-
     bundle = load_digits()
     samples = Samples(torch.tensor(bundle.images[:, None] / 16).float(), bundle.target)
     order = torch.randperm(len(samples), generator=torch.Generator().manual_seed(0))

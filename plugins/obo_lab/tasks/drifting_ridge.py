@@ -12,7 +12,7 @@ import obo_framework as obo
 from obo_framework import options
 from obo_lab.task import Context, Preset, Task, Trial
 
-Batch = tuple[Tensor, Tensor]
+type Batch = tuple[Tensor, Tensor]
 
 #: The range of the logarithm of a penalty. Its top bounds g's curvature, and so the step sizes.
 LOWEST, HIGHEST = -6.0, 2.0
@@ -51,7 +51,7 @@ class DriftingRidge(Task):
                 f"received {self.useful}."
             )
 
-    def start(self, context: Context) -> "RidgeTrial":
+    def start(self, context: Context) -> RidgeTrial:
         return RidgeTrial(self, context)
 
     def defaults(self, preset: str, algorithm: str) -> dict[str, Any]:

@@ -20,8 +20,9 @@ from obo_lab.streams import Stream
 from obo_lab.task import Context, DataTask, Options, Preset, Row, Trial
 from obo_lab.tasks.classifiers import check_model, linear_classifier, logits_of, normalizer
 from obo_lab.tasks.noise import auc, check_rates, corruptions, rate_at
+lazy from obo_lab.tasks import cleaning_report
 
-Batch = Mapping[str, Tensor]
+type Batch = Mapping[str, Tensor]
 _CLASS = options.Range("a whole number, 0 or above", lambda n: n >= 0, whole=True)
 
 # Here ``outer_lr`` is for each training sample: see `HyperCleaning.defaults`.
@@ -226,8 +227,6 @@ class CleaningTrial(Trial):
         return summary
 
     def write(self, directory: Path, rows: Sequence[Row]) -> None:
-        from obo_lab.tasks import cleaning_report  # It needs Matplotlib.
-
         task = self._task
         labels = self.labels(task.rounds - 1).cpu()
         wrong = None if task.added_noise == "none" else labels != self._labels.cpu()

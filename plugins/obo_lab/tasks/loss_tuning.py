@@ -17,7 +17,7 @@ from obo_lab.task import Context, DataTask, Preset, Trial
 from obo_lab.tasks.classifiers import check_model, evaluating, logits_of
 from obo_lab.tasks.convnet import classifier
 
-Batch = tuple[Tensor, Tensor]
+type Batch = tuple[Tensor, Tensor]
 
 #: Steeper than the paper's, whose last phase is so nearly balanced that tuning ends with no gain.
 _IMBALANCE = (0.4, 0.5, 0.6, 0.7)
@@ -87,7 +87,7 @@ class LossTuning(DataTask):
     channels: int = options.number(options.SIZE, 16)
     model: nn.Module | None = options.checked(check_model, None)
 
-    def start(self, context: Context) -> "LossTuningTrial":
+    def start(self, context: Context) -> LossTuningTrial:
         return LossTuningTrial(self, context)
 
     @property

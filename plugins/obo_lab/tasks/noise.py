@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+lazy from sklearn.metrics import roc_auc_score
 
 import obo_framework as obo
 from obo_framework import options
@@ -46,8 +47,6 @@ def corruptions(
 
 def auc(scores: Tensor, wrong: Tensor) -> float | None:
     """The area under the ROC curve of scores for wrong labels, if both kinds of label occur."""
-    from sklearn.metrics import roc_auc_score  # Slow to import.
-
     if wrong.all() or not wrong.any():
         return None
     return float(roc_auc_score(wrong.cpu().numpy(), scores.cpu().numpy()))

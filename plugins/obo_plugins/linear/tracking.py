@@ -19,7 +19,7 @@ from torch import Tensor
 import obo_framework as obo
 from obo_plugins.linear.conjugate_gradient import ConjugateGradient
 
-Operator = Callable[[obo.Vector], obo.Vector]
+type Operator = Callable[[obo.Vector], obo.Vector]
 
 #: The share of a step that may be disowned before the damping rises.
 _BEARABLE = 0.2

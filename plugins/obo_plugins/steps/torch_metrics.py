@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-Table = dict[str, Any]
+type Table = dict[str, Any]
 
 
 def unscaled(group: Table, moments: Table) -> Any:

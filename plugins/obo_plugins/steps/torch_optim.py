@@ -1,7 +1,6 @@
 """Any optimizer and scheduler from ``torch.optim``."""
 
 import copy
-import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -120,7 +119,7 @@ class TorchOptim(FirstOrder):
             raise obo.OptionError("ReduceLROnPlateau needs a metric. Give lr a schedule instead.")
         for pattern, own in self.groups.items():  # PyTorch checks only its default.
             options.OFFSET.check(f"groups[{pattern!r}].lr", own.get("lr", 0))
-        _, *allowed = inspect.signature(self.optimizer).parameters.values()
+        _, *allowed = obo.parameters_of(self.optimizer).values()
         if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in allowed):
             names = [parameter.name for parameter in allowed]
             for key in (key for own in (self.settings, *self.groups.values()) for key in own):
@@ -132,7 +131,7 @@ class TorchOptim(FirstOrder):
         """Take one step on dummies, so that a bad setting is refused before any round."""
         try:
             optimizer = self._build(members, 1.0 if callable(self.lr) else self.lr)
-            closure = inspect.signature(optimizer.step).parameters.get("closure")
+            closure = obo.parameters_of(optimizer.step).get("closure")
             if closure and closure.default is closure.empty:
                 raise TypeError("it needs a closure, which a bilevel round cannot give")
             for dummy in (dummy for group in members for dummy in group):

@@ -7,7 +7,7 @@ from typing import Any
 import obo_framework as obo
 
 #: The settings of each parameter group.
-Groups = list[dict[str, Any]]
+type Groups = list[dict[str, Any]]
 
 
 def settings_of(optimizer: Any) -> Groups:
