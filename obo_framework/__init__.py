@@ -38,7 +38,7 @@ from obo_framework.errors import (
 from obo_framework.hookspecs import Factories, hookimpl
 from obo_framework.inner import InnerLoop, Objective
 from obo_framework.linear import LinearSystem
-from obo_framework.loops import Measure, loop
+from obo_framework.loops import Measure, loop, when
 from obo_framework.optimizer import Optimizer
 from obo_framework.options import Setting
 from obo_framework.oracle.loss import Linearization, Loss, Losses
@@ -127,4 +127,5 @@ __all__ = [
     "schedules",
     "slot",
     "unknown",
+    "when",
 ]

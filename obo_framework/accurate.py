@@ -96,7 +96,7 @@ def hypergradient(
     batches = Batches(lower, upper)
     played = solve(driver, {0: batches}, 0, 0 if driver.team else torch.initial_seed())
     if played.fault:
-        raise diagnosis.nonfinite_error(played.fault, batches)
+        raise diagnosis.nonfinite_error(driver.algorithm, played.fault, batches)
     layout, report = driver.y.layout, report_of(played, driver.x.layout)
     messages = [diagnosis.inaccurate_message(n) for n in missed_loops(played.outcome.ledger.counts)]
     messages += [diagnosis.BAD_CURVATURE] if Status.BAD_CURVATURE in report.status else []

@@ -11,15 +11,17 @@ from torch.utils import _pytree as pytree
 from obo_framework import divergence, plain, settings
 from obo_framework.batches import Batches, Held
 from obo_framework.composition import Algorithm
+from obo_framework.contracts import Feature
 from obo_framework.distributed import Team
 from obo_framework.divergence import Trends
 from obo_framework.driver import Driver
 from obo_framework.errors import CheckpointError, describe
+from obo_framework.health import Health
 from obo_framework.oracle.binding import write_buffer
 from obo_framework.outcome import Packed
 from obo_framework.variables import Variables
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Standing(NamedTuple):
@@ -30,6 +32,7 @@ class Standing(NamedTuple):
     state: Packed
     held: Held
     trends: Trends
+    health: Health
 
 
 def write(driver: Driver, standing: Standing) -> dict[str, Any]:
@@ -44,6 +47,7 @@ def write(driver: Driver, standing: Standing) -> dict[str, Any]:
         "y": {name: t.detach().clone() for name, t in driver.y.named_contents().items()},
         "state": plain.encode(standing.state.unpack(), driver.device),
         "trends": dict(standing.trends),
+        "health": standing.health._asdict(),
         **write_held(standing.held, _place(driver), driver.device),
     }
 
@@ -64,12 +68,16 @@ def restore(driver: Driver, saved: Mapping[str, Any]) -> Standing:
             raise CheckpointError(
                 f"The checkpoint has other parameters frozen than this optimizer: {changed}."
             )
-        state = Packed.of(plain.decode(saved["state"], driver.device))
-        _check_state(state, driver.initial_state())
+        state = plain.decode(saved["state"], driver.device)
+        outdated = _outdated_slots(driver.algorithm, saved["format"])
+        fresh = driver.initial_state().unpack()
+        state = {slot: state[slot] for slot in fresh if slot not in outdated}
+        _check_state(state, fresh)
         trends = {loop: tuple(trend) for loop, trend in saved["trends"].items()}
         divergence.check(trends)
         held = read_held(saved, _place(driver), driver.device)
-        standing = Standing(int(saved["rounds"]), int(saved["seed"]), state, held, trends)
+        health = Health(**saved["health"]) if saved["format"] > 1 else Health()
+        rounds, seed = int(saved["rounds"]), int(saved["seed"])
     for variables in (driver.x, driver.y):
         tensors, buffers = saved[variables.role], {slot.name: slot for slot in variables.buffers}
         for name, tensor in variables.named_contents().items():
@@ -77,7 +85,19 @@ def restore(driver: Driver, saved: Mapping[str, Any]) -> Standing:
                 write_buffer(buffers[name], tensors[name].to(tensor.device, copy=True))
             else:
                 tensor.detach().copy_(tensors[name])
-    return standing
+    # A part that starts afresh does so from the x and y that were just loaded.
+    state = (driver.initial_state().unpack() if outdated else fresh) | state
+    return Standing(rounds, seed, Packed.of(state), held, trends, health)
+
+
+def _outdated_slots(algorithm: Algorithm, saved_format: int) -> set[str]:
+    """The slots with a part whose ``state_format`` is later than the checkpoint's."""
+    parts = (field for field in settings.walk(algorithm) if field.is_part)
+    slots = {f.path[0] for f in parts if getattr(f.value, "state_format", 1) > saved_format}
+    # An estimator that has no v of its own may keep a state of the inner solver.
+    if "inner" in slots and Feature.LINEAR_SOLUTION not in algorithm.estimator.provides:
+        slots.add("estimator")
+    return slots
 
 
 @contextlib.contextmanager
@@ -87,10 +107,10 @@ def reading(saved: Any, kind: str) -> Iterator[None]:
         raise CheckpointError(
             f"Expected the state_dict() of an {kind}; received {describe(saved)}."
         )
-    if saved.get("format") != FORMAT:
+    if saved.get("format") not in range(1, FORMAT + 1):
         raise CheckpointError(
-            f"The checkpoint has format {saved.get('format')!r}, and this release reads format "
-            f"{FORMAT}. Upgrade obo-framework."
+            f"The checkpoint has format {saved.get('format')!r}, and this release reads formats "
+            f"up to {FORMAT}. Upgrade obo-framework."
         )
     try:
         with torch.inference_mode(False):
@@ -167,9 +187,9 @@ def _check_fit(variables: Variables, saved: Mapping[str, Tensor]) -> None:
             )
 
 
-def _check_state(loaded: Packed, fresh: Packed) -> None:
-    for slot, start in fresh.unpack().items():
-        theirs = loaded.unpack()[slot]
+def _check_state(loaded: Mapping[str, Any], fresh: Mapping[str, Any]) -> None:
+    for slot, theirs in loaded.items():
+        start = fresh[slot]
         # A part that starts with no state may build any in its first round.
         if start is not None and _shapes(start) != _shapes(theirs):
             raise CheckpointError(

@@ -24,6 +24,8 @@ class Constraint(ABC):
 
     #: The kinds of outer step after which `prox` is right.
     metrics: ClassVar[tuple[Metric, ...]] = ("scalar", "diagonal")
+    #: Whether it acts on each entry by itself.
+    separable: ClassVar[bool] = False
 
     @abstractmethod
     def prox(self, x: Vector, step: Any, layout: Layout) -> Vector:
@@ -60,6 +62,7 @@ class Box(Constraint):
     """``low <= x <= high``. Each bound is a number, or a tensor that broadcasts to x."""
 
     metrics = ("scalar", "diagonal", "general")
+    separable = True
 
     low: float | Tensor = options.checked(_bound, -math.inf)
     high: float | Tensor = options.checked(_bound, math.inf)
@@ -140,6 +143,8 @@ class Simplex(Constraint):
 class L1(Constraint):
     """The penalty ``strength * sum(abs(x))``."""
 
+    separable = True
+
     strength: float = options.number(options.OFFSET, 1.0)
 
     def prox(self, x: Vector, step: Any, layout: Layout) -> Vector:
@@ -164,7 +169,8 @@ class Proximal(Constraint):
 
     def prox(self, x: Vector, step: Any, layout: Layout) -> Vector:
         def apply(x: Vector, step: Any) -> Vector:
-            result = self._call(layout.to_tree(layout.tensors(x.clone())), float(step))
+            size = float(step[0] if _is_vector(step) else step)  # All its entries are equal.
+            result = self._call(layout.to_tree(layout.tensors(x.clone())), size)
             try:
                 tensors = layout.from_tree(result)
                 if [tensor.shape for tensor in tensors] == layout.shapes:
@@ -209,6 +215,7 @@ class Feasible:
     def __init__(self, constraints: Any, layout: Layout) -> None:
         self.layout = layout
         self._whole = constraints if isinstance(constraints, Constraint) else None
+        self.is_identity = not any(pytree.tree_leaves(constraints))
         #: Each constraint on some of the tensors, with their positions and their own layout.
         self._partial: list[tuple[Constraint, list[int], Layout]] = []
         if self._whole:
@@ -251,7 +258,20 @@ class Feasible:
                     "point. Use gradient descent as the outer update, or a Box."
                 )
 
-    def prox(self, x: Vector, step: Any) -> Vector:
+    def admissible(self, steps: Vector) -> Vector:
+        if self._whole:
+            return steps if self._whole.separable else steps.amin().expand_as(steps)
+        coupled = [positions for each, positions, _ in self._partial if not each.separable]
+        if not coupled:
+            return steps
+        pieces = self.layout.split(steps)
+        for positions in coupled:
+            smallest = self.layout.join([pieces[at] for at in positions]).amin()
+            for at in positions:
+                pieces[at] = smallest.expand_as(pieces[at])
+        return self.layout.join(pieces)
+
+    def __call__(self, x: Vector, step: Any) -> Vector:
         if self._whole:
             return self._whole.prox(x, step, self.layout)
         if not self._partial:
@@ -267,10 +287,10 @@ class Feasible:
 
     def gradient_mapping(self, x: Vector, direction: Vector, lr: Any) -> Vector:
         """``(x - prox(x - lr * direction)) / lr``, which is zero where x is stationary."""
-        if not self._constraints():
+        if self.is_identity:
             return direction
         lr = lr + torch.finfo(x.dtype).tiny  # A schedule may reach zero.
         stepped = x - lr * direction
-        landed = self.prox(stepped, lr)
+        landed = self(stepped, lr)
         # Where the constraint is idle the answer is exact, however small the step is beside x.
         return torch.where(landed == stepped, direction, (x - landed) / lr)

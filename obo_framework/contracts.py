@@ -22,10 +22,6 @@ lazy from obo_framework.unrolling import Trajectory
 
 type State = Any
 
-#: ``prox(x, step)`` applies the problem's constraint after a step of that size. The step is a
-#: number, or a vector of one size per entry when the update is preconditioned.
-type Prox = Callable[[Vector, Any], Vector]
-
 #: How an outer update scales the hypergradient: by a number, entry by entry, or in another way.
 type Metric = Literal["scalar", "diagonal", "general"]
 
@@ -225,6 +221,22 @@ class Window(Part, Protocol):
         round gets the same ``state``, and the last pass's result is kept.
         """
         return direction, state
+
+
+class Prox(Protocol):
+    """The problem's constraint, as an outer update sees it."""
+
+    #: Whether there is no constraint, so that calling this changes nothing.
+    is_identity: bool
+
+    def __call__(self, x: Vector, step: Any) -> Vector:
+        """Apply it after a step of this size: a number, or a vector with one for each entry."""
+
+    def admissible(self, steps: Vector) -> Vector:
+        """Step sizes that any constraint can follow: entries that it couples share the smallest.
+
+        An update that passes its steps through this may declare the metric ``"scalar"``.
+        """
 
 
 class OuterUpdate(Part, Protocol):

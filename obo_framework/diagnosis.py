@@ -3,32 +3,39 @@
 import warnings
 from collections.abc import Iterable
 
+from obo_framework import settings
 from obo_framework.batches import Batches
+from obo_framework.composition import Algorithm
 from obo_framework.errors import NonFiniteError, SolverWarning
 
-_INNER = "the inner steps on y (the lower gradient, or an inner_lr that is too large)"
-_LINEAR = "the linear solve (the lower Hessian, or a linear_lr that is too large)"
+_GRADIENT = "the gradient of the lower loss"
+#: Where each reading is taken, and the loop whose step size may be to blame.
 _PLACES = {
-    "lower_loss": "the lower loss",
-    "statistics": "the running statistics of a norm layer, during the lower loss",
-    "upper_loss": "the upper loss",
-    "inner_trail": "the gradient of the lower loss (if it has been growing, lower inner_lr)",
-    "inner_residual": "the gradient of the lower loss (if it has been growing, lower inner_lr)",
-    "auxiliary_trail": "the estimator's own inner steps (if they diverge, lower inner_lr)",
-    "y": _INNER,
-    "linear_start": "the gradient of the upper loss",
-    "linear_trail": _LINEAR,
-    "linear_residual": _LINEAR,
-    "hypergradient": "the hypergradient",
-    "x": "the outer step on x (the constraint, or an outer_lr that is too large)",
-    "state": "the state of a part, such as v or an optimizer's moments",
+    "lower_loss": ("the lower loss", None),
+    "statistics": ("the running statistics of a norm layer, during the lower loss", None),
+    "upper_loss": ("the upper loss", None),
+    "inner_trail": (_GRADIENT, "inner"),
+    "inner_residual": (_GRADIENT, "inner"),
+    "auxiliary_trail": ("the estimator's own inner steps", "auxiliary"),
+    "y": ("the inner steps on y", "inner"),
+    "linear_start": ("the gradient of the upper loss", None),
+    "linear_trail": ("the linear solve with the lower Hessian", "linear"),
+    "linear_residual": ("the linear solve with the lower Hessian", "linear"),
+    "hypergradient": ("the hypergradient", None),
+    "x": ("the outer step on x, or its constraint", "pass"),
+    "state": ("the state of a part, such as v or an optimizer's moments", None),
 }
+#: Each loop's title, the kind of part that takes its steps, and the usual name of its step size.
 _LOOPS = {
-    "inner": ("The inner loop", "inner_lr"),
-    "auxiliary": ("The estimator's inner loop", "inner_lr"),
-    "linear": ("The linear solve", "linear_lr"),
-    "pass": ("The loop over passes", "outer_lr"),
+    "inner": ("The inner loop", "inner_solver", "inner_lr"),
+    "auxiliary": ("The estimator's inner loop", "inner_solver", "inner_lr"),
+    "linear": ("The linear solve", "linear_solver", "linear_lr"),
+    "pass": ("The loop over passes", "outer_update", "outer_lr"),
 }
+FLAT = (
+    "The lower loss is too flat to give x a gradient, so x cannot move. Look for weights that are "
+    "all zero, a saturated sigmoid and dead units. Start x where it has an effect, or bound it."
+)
 BAD_CURVATURE = (
     "The lower Hessian is not positive definite here, so the hypergradient is not exact. "
     "Add a penalty on y to the lower loss, or pass damping."
@@ -41,13 +48,26 @@ def age_of(fault: str) -> int | None:
     return int(age or 0) if name.endswith("_loss") or name == "statistics" else None
 
 
+def _step_option(algorithm: Algorithm, loop: str) -> str | None:
+    """The option for a loop's step size, if this algorithm has one."""
+    _, kind, usual = _LOOPS.get(loop, (None, None, None))
+    parts = (field.value for field in settings.walk(algorithm) if kind and field.kind == kind)
+    return next((getattr(part, "lr_option", usual) for part in parts if hasattr(part, "lr")), None)
+
+
 def nonfinite_error(
-    fault: str, batches: Batches, completed: int | None = None, diverging: Iterable[str] = ()
+    algorithm: Algorithm,
+    fault: str,
+    batches: Batches,
+    completed: int | None = None,
+    diverging: Iterable[str] = (),
 ) -> NonFiniteError:
     """Say where a NaN or an infinity arose, and what may have caused it."""
     subject = "The solve" if completed is None else f"Round {completed + 1}"
-    message = f"{subject} met a NaN or an infinity in "
-    message += _PLACES.get(fault.partition("@")[0], fault)
+    place, loop = _PLACES.get(fault.partition("@")[0], (fault, None))
+    message = f"{subject} met a NaN or an infinity in {place}"
+    if loop and completed is not None and (option := _step_option(algorithm, loop)):
+        message += f" (if it has been growing, lower {option})"
     if age := age_of(fault):
         message += (
             f", on the batch of {age} round(s) ago that the window holds. "
@@ -57,20 +77,35 @@ def nonfinite_error(
     if culprits := batches.nonfinite():
         message += f" Not finite: {', '.join(culprits)}."
     else:
-        message += "".join(f" {divergence_message(loop)}" for loop in sorted(diverging))
+        message += "".join(f" {divergence_message(algorithm, name)}" for name in sorted(diverging))
     return NonFiniteError(message + " Nothing was changed.")
 
 
-def divergence_message(loop: str) -> str:
-    title, option = _LOOPS[loop]
-    return f"{title} is diverging: its residual keeps growing. Lower {option}."
+def divergence_message(algorithm: Algorithm, loop: str) -> str:
+    option = _step_option(algorithm, loop)
+    advice = f"Lower {option}." if option else "Add a penalty on y to the lower loss."
+    return f"{_LOOPS[loop][0]} is diverging: its residual keeps growing. {advice}"
 
 
-def missed_message(loop: str) -> str:
-    title, option = _LOOPS.get(loop, (f"The loop {loop!r}", "its step size"))
+def missed_message(algorithm: Algorithm, loop: str) -> str:
+    title = _LOOPS[loop][0] if loop in _LOOPS else f"The loop {loop!r}"
+    option = _step_option(algorithm, loop)
+    advice = f", loosen the tolerance, or adjust {option}" if option else ""
+    return f"{title} reached its cap before its tolerance was met. Raise max_steps{advice}."
+
+
+def blown_up_message(algorithm: Algorithm) -> str:
+    options = [option for loop in ("inner", "pass") if (option := _step_option(algorithm, loop))]
     return (
-        f"{title} reached its cap before its tolerance was met. "
-        f"Raise max_steps, loosen the tolerance, or adjust {option}."
+        "The lower loss has blown up and stays up: y is now far worse than where it started, or "
+        f"than zero. Lower {' or '.join(options)}, and check the scale of the data."
+    )
+
+
+def unreached_message(labels: Iterable[str]) -> str:
+    return (
+        f"No loss used {', '.join(labels)} in the first round. A tensor that no loss uses has no "
+        "hypergradient. Take it from the loss's argument, without detach(), or leave it out of x."
     )
 
 

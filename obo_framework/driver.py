@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import attrs
 import torch
 from torch import Tensor
 
@@ -89,6 +90,8 @@ class Driver:
                 }
             )
         keep_freed_memory()
+        #: The tensors of x that no loss used in the first round, by their labels.
+        self.unreached: list[str] = []
         self._repeat_masks = repeat_masks
         self._substitutes = True  # Until a round has shown that no loss needs it.
         self._always_substitutes = any(map(needs_substitutions, self.x.modules + self.y.modules))
@@ -170,8 +173,10 @@ class Driver:
             outcome = self.run(engine, {**batches, 0: copy}, state, values, seed, inspection)
         if self.team and not self.algorithm.unrolls:
             inspection.check_y_is_determined(self.team)
-        learned = any(isinstance(field.value, Learned) for field in walk(self.algorithm))
-        inspection.check_reach(x_has_other_use=learned)
+        learned = [f.value.name for f in walk(self.algorithm) if isinstance(f.value, Learned)]
+        inspection.check_reach(x_has_other_use=bool(learned))
+        used = {at for name in learned for at in self.x.layout.matching(name)}
+        self.unreached = inspection.unreached_in_x(used, self.team)
         return outcome
 
     def run(
@@ -197,13 +202,23 @@ class Driver:
             old = set(map(id, state.leaves))
             for leaf in packed.leaves:
                 if isinstance(leaf, Tensor) and leaf.is_floating_point() and id(leaf) not in old:
-                    engine.ledger.note("state", leaf.sum())
+                    engine.ledger.note("state", leaf.sum() if leaf.dim() else leaf)
         return Outcome(x, y, direction, packed, engine.ledger)
 
     def losses(self, scene: Scene, batches: Batches, age: int = 0) -> Losses:
         upper = Term(scene, "upper", self.problem.upper, batches.upper, age)
         lower = Term(scene, "lower", self.problem.lower, batches.lower, age)
         return Losses(Loss([(1.0, upper)]), Loss([(1.0, lower)]))
+
+    @contextlib.contextmanager
+    def aside(self, batches: Batches, inspection: Inspection | None = None) -> Iterator[Losses]:
+        """The losses, for evaluations that belong to no round and leave no trace."""
+        with (
+            torch.inference_mode(False),
+            torch.enable_grad(),
+            self.scene(Engine(self.team), 0, inspection) as scene,
+        ):
+            yield self.losses(attrs.evolve(scene, repeated_seed=0), batches)
 
     @contextlib.contextmanager
     def scene(

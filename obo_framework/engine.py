@@ -64,6 +64,9 @@ class Engine:
             carry = body(carry, handed)
         return carry
 
+    def when[C](self, condition: Tensor, action: Callable[[C], C], carry: C) -> C:
+        return action(carry) if condition else carry
+
     def on_host[T](self, function: Callable[..., T], *arguments: Any) -> T:
         return function(*arguments)
 

@@ -30,7 +30,7 @@ class DistributedError(Error, RuntimeError):
 
 
 class SolverWarning(UserWarning):
-    """A loop missed its tolerance or is diverging. Given once per optimizer and cause."""
+    """The results may be wrong, or the run is failing. Given once per optimizer and cause."""
 
 
 class CompileWarning(UserWarning):

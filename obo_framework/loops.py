@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from obo_framework.contracts import Joint, Progress, StoppingRule
-from obo_framework.engine import current
+from obo_framework.engine import agreed, current
 
 
 class Measure(NamedTuple):
@@ -74,3 +74,11 @@ def loop[C: tuple[Any, ...]](
         name=name,
         roll=roll,
     )[0]
+
+
+def when[C: tuple[Any, ...]](condition: Tensor, action: Callable[[C], C], carry: C) -> C:
+    """``action(carry)`` if the scalar condition is true, and otherwise the carry as it is.
+
+    Unlike ``torch.where``, it skips the work. The action keeps the carry's structure and shapes.
+    """
+    return current().when(agreed(condition), action, carry)

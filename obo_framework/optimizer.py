@@ -1,6 +1,6 @@
 """The optimizer: it plays a round, judges it, and commits it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 import torch
@@ -11,6 +11,7 @@ from obo_framework.checkpoint import Standing
 from obo_framework.composition import Algorithm
 from obo_framework.driver import Driver, Played
 from obo_framework.errors import OptionError, describe
+from obo_framework.health import Health, Watch
 from obo_framework.oracle.binding import write_buffer
 from obo_framework.outcome import Outcome, Packed
 from obo_framework.problem import Problem
@@ -75,7 +76,8 @@ class Optimizer:
             seed_bytes = torch.tensor(list(seed.to_bytes(8)), device=driver.device)
             driver.team.adopt([seed_bytes, *driver.x.contents(), *driver.y.contents()])
             seed = int.from_bytes(bytes(seed_bytes.tolist()))
-        self._standing = Standing(0, seed, driver.initial_state(), (), {})
+        self._standing = Standing(0, seed, driver.initial_state(), (), {}, Health())
+        self._watch = Watch(driver)
         self._warned: set[str] = set()
 
     @property
@@ -105,7 +107,7 @@ class Optimizer:
 
     def step(self, *, lower: Any, upper: Any) -> Report:
         """Play one round on a batch for each loss. A batch is any pytree, or None."""
-        driver, (completed, seed, state, held, trends) = self._driver, self._standing
+        driver, (completed, seed, state, held, trends, health) = self._driver, self._standing
         newest = Batches(lower, upper)
         played = driver.play(by_age(newest, held), state, completed, seed)
         flags: frozenset[Status] = frozenset()
@@ -118,15 +120,19 @@ class Optimizer:
             flags |= {Status.DIVERGING}
         if played.fault:
             if not self._skips:
-                raise diagnosis.nonfinite_error(played.fault, newest, completed, diverging)
+                raise diagnosis.nonfinite_error(
+                    driver.algorithm, played.fault, newest, completed, diverging
+                )
             return report_of(played, driver.x.layout, flags | {Status.NONFINITE})
+        health = self._watch.follow(health, played, newest, completed)
+        if health.blown_up or health.flat:
+            flags |= health.flags()
         report = report_of(played, driver.x.layout, flags)
-        if report.status:  # Before the commit, because a filter may turn a warning into an error.
-            messages = [diagnosis.missed_message(n) for n in missed_loops(outcome.ledger.counts)]
-            messages += map(diagnosis.divergence_message, sorted(diverging))
-            diagnosis.warn_once(messages, self._warned)
+        # Before the commit, because a filter may turn a warning into an error.
+        if report.status or not completed:
+            diagnosis.warn_once(self._complaints(played, diverging, health), self._warned)
         held = remember(newest, held, driver.history)
-        standing = Standing(completed + 1, seed, outcome.state, held, trends)
+        standing = Standing(completed + 1, seed, outcome.state, held, trends, health)
         try:
             self._commit(outcome, standing)
         except KeyboardInterrupt:  # Half a commit would be worse than a whole one.
@@ -134,11 +140,25 @@ class Optimizer:
             raise
         return report
 
+    def _complaints(self, played: Played, diverging: set[str], health: Health) -> Iterator[str]:
+        algorithm = self.algorithm
+        if self._driver.unreached:
+            yield diagnosis.unreached_message(self._driver.unreached)
+        for loop in missed_loops(played.outcome.ledger.counts):
+            yield diagnosis.missed_message(algorithm, loop)
+        for loop in sorted(diverging):
+            yield diagnosis.divergence_message(algorithm, loop)
+        # If the inner loop is known to diverge, that is the cause and has been said.
+        if health.blown_up and diagnosis.divergence_message(algorithm, "inner") not in self._warned:
+            yield diagnosis.blown_up_message(algorithm)
+        if health.flat:
+            yield diagnosis.FLAT
+
     def _without_old_batches(
         self, played: Played, newest: Batches
     ) -> tuple[Played, tuple[Batches | None, ...]] | None:
         """Replay a failed round without the old batches to blame, which would stall every round."""
-        completed, seed, state, held, _ = self._standing
+        completed, seed, state, held, *_ = self._standing
         while played.fault and any(held) and (age := diagnosis.age_of(played.fault)) != 0:
             if age is None:  # A derivative failed, and sums do not tell on which batch.
                 window = self._driver.initial_state().unpack()["window"]
@@ -168,3 +188,4 @@ class Optimizer:
         Raises `CheckpointError`, and changes nothing, if the snapshot does not fit.
         """
         self._standing = checkpoint.restore(self._driver, state_dict)
+        self._watch = Watch(self._driver)

@@ -87,9 +87,9 @@ class Passes:
             direction, state["window"] = self._direction(site, state["estimator"])
             state["estimator"] = self.estimator.refine(site, state["estimator"])
             y = descend()  # Last, so that it finds its gradient in the estimator's linearisation.
-        ledger.note("hypergradient", direction.sum())
+        ledger.note("hypergradient", direction.abs().amax())
         x, state["outer"] = self.algorithm.outer.update(
-            x, direction, state["outer"], self.feasible.prox, self.feasible.layout
+            x, direction, state["outer"], self.feasible, self.feasible.layout
         )
         return Position(x, y, state, direction)
 

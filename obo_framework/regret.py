@@ -117,7 +117,7 @@ class Regret:
         offered = len(batches)
         while (played := solve(driver, batches, self.rounds, seed=0)).fault:
             if not (age := diagnosis.age_of(played.fault)):
-                raise diagnosis.nonfinite_error(played.fault, newest, self.rounds)
+                raise diagnosis.nonfinite_error(driver.algorithm, played.fault, newest, self.rounds)
             del batches[age]  # An old batch would otherwise fail every update from now on.
         mapping = driver.feasible.gradient_mapping(driver.x.read(), played.outcome.direction, lr)
         term = float(norm(mapping)) ** 2

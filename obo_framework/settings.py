@@ -17,7 +17,12 @@ class Field(NamedTuple):
     path: Path
     value: Any
     range: Range | None
-    is_part: bool
+    #: The kind of part that the field holds, or None if it is a setting.
+    kind: str | None
+
+    @property
+    def is_part(self) -> bool:
+        return self.kind is not None
 
     @property
     def name(self) -> str:
@@ -29,9 +34,9 @@ def walk(part: Any, path: Path = ()) -> Iterator[Field]:
     if not attrs.has(type(part)):
         return
     for field in attrs.fields(type(part)):
-        value, is_part = getattr(part, field.name), "kind" in field.metadata
-        yield Field((*path, field.name), value, field.metadata.get("range"), is_part)
-        if is_part:
+        value, kind = getattr(part, field.name), field.metadata.get("kind")
+        yield Field((*path, field.name), value, field.metadata.get("range"), kind)
+        if kind:
             yield from walk(value, (*path, field.name))
 
 

@@ -12,6 +12,10 @@ class Status(enum.StrEnum):
     BAD_CURVATURE = "bad_curvature"
     #: A residual keeps growing: a step size is too large.
     DIVERGING = "diverging"
+    #: The lower loss has risen far above its value at the start, and stays there.
+    BLOWN_UP = "blown_up"
+    #: The lower loss is too flat to give x a gradient.
+    FLAT = "flat"
     #: The round met a NaN or an infinity and was skipped.
     NONFINITE = "nonfinite"
     #: An earlier round's batch had become non-finite and left the window early.

@@ -36,6 +36,9 @@ def _visit(node: Any, leaves: list[Any]) -> Builder:
     if kind is tuple or kind is list:
         children = [_visit(child, leaves) for child in node]
         return lambda found: kind([child(found) for child in children])
+    if isinstance(node, tuple) and hasattr(kind, "_make") and kind not in pytree.SUPPORTED_NODES:
+        fields = [_visit(child, leaves) for child in node]
+        return lambda found: kind(*[field(found) for field in fields])
     if kind is dict:
         items = [(key, _visit(child, leaves)) for key, child in node.items()]
         return lambda found: {key: child(found) for key, child in items}

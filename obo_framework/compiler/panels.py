@@ -83,7 +83,8 @@ def rewrite(recording: Recording) -> None:
                     shared.setdefault(key, []).append(_Use(node, narrow, on_left))
     for (matrix, transposed), uses in shared.items():
         own_loops = set(matrix.meta["block"].loops)
-        in_loop = any(set(use.product.meta["block"].loops) - own_loops for use in uses)
+        loops = {loop for use in uses for loop in use.product.meta["block"].loops} - own_loops
+        in_loop = any(not loop.is_branch for loop in loops)
         cheap = math.prod(matrix.meta["spec"].shape) <= _CHEAP_COPY
         if in_loop or cheap or len(uses) >= _LEAST_USES:
             for use in uses:

@@ -119,7 +119,7 @@ class Recorder(Engine):
             unbroken = self._stretch_start <= before
             if known and self._small and unbroken and written_out <= _UNROLLED_OPERATIONS:
                 return super().repeat(count, body, carry)
-        return self._roll(count, None, lambda carry, _: body(carry), carry, "")
+        return self._roll(count, None, lambda carry, _: body(carry), carry)
 
     def until[C, T](
         self,
@@ -135,19 +135,24 @@ class Recorder(Engine):
             raise Untraceable(_NO_TAPE)
         return self._roll(cap, test, body, carry, name)
 
+    def when[C](self, condition: Tensor, action: Callable[[C], C], carry: C) -> C:
+        return self._roll(condition, None, lambda carry, _: action(carry), carry, is_branch=True)
+
     def _roll[C](
         self,
         count: Any,
         test: Callable[[C], tuple[Tensor, Any]] | None,
         body: Callable[[C, Any], C],
         carry: C,
-        name: str,
+        name: str = "",
+        *,
+        is_branch: bool = False,
     ) -> C:
         tape, outer, statements = self.tape, self.tape.block, self._statements
         values, rebuild = _tracked(carry)
         start = tape.use([count, *map(_standard, values)])
         self._end_block()
-        statements[-1] = loop = Loop([outer], start, name)
+        statements[-1] = loop = Loop([outer], start, name, is_branch)
         self._enter(loop.test, Block((*outer.loops, loop), outer.bodies))
         values = self._stand_ins(values)
         loop.carry = [tape.source(value) for value in values]

@@ -54,6 +54,8 @@ class Loop:
     #: Uses the count and the first carry.
     start: fx.Node
     name: str = ""
+    #: Whether it runs at most once, and often not at all, so that nothing is to be done before it.
+    is_branch: bool = False
     carry: list[fx.Node] = attrs.Factory(list)
     test: list[Statement] = attrs.Factory(list)
     done: fx.Node | None = None

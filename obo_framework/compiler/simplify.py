@@ -1,5 +1,6 @@
 """Make a recording pure, and remove the work that it repeats or never uses."""
 
+import itertools
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
@@ -158,7 +159,9 @@ def _hoist_invariants(recording: Recording) -> None:
     for node in recording.operations():
         block = node.meta["block"]
         varying = {loop for value in node.all_input_nodes for loop in value.meta["block"].loops}
-        loop = next((loop for loop in block.loops if loop not in varying), None)
+        # Innermost first, up to a branch, which must keep its work.
+        free = itertools.takewhile(lambda loop: not loop.is_branch, reversed(block.loops))
+        *_, loop = None, *(loop for loop in free if loop not in varying)
         if loop is None or is_random(node):
             continue
         if (loop, block) not in landings:

@@ -3,6 +3,7 @@
 import contextlib
 import warnings
 from collections.abc import Iterator
+from typing import Any
 
 from torch import Tensor
 
@@ -32,6 +33,8 @@ class Inspection:
         self._device = x.layout.device
         self.reached: set[tuple[str, str]] = set()
         self._y_labels = [y.label(name) for name in y.layout.names]
+        self._x_labels = [x.label(name) for name in x.layout.names]
+        self._within_x: set[int] = set()
         self._within_y: dict[str, set[int]] = {"lower": set(), "upper": set()}
 
     def look(self, level: str, loss: Tensor, x: Tensor, y: Tensor) -> None:
@@ -49,6 +52,18 @@ class Inspection:
                 )
             if leaf is x or leaf is y:
                 self.reached.add((level, "x" if leaf is x else "y"))
+
+    def look_within_x(self, loss: Tensor, x: list[Tensor]) -> None:
+        """Note which tensors of x a loss depends on."""
+        self._within_x |= graphs.reached(loss, x)
+
+    def unreached_in_x(self, otherwise_used: set[int], team: Team | None) -> list[str]:
+        """The tensors of x that no loss has used, on any rank."""
+        used: list[Any] = [
+            at in self._within_x | otherwise_used for at in range(len(self._x_labels))
+        ]
+        used = team.spread(used)[1] if team else used
+        return [label for label, is_used in zip(self._x_labels, used, strict=True) if not is_used]
 
     def look_within_y(self, level: str, loss: Tensor, y: list[Tensor]) -> None:
         """Note which tensors of y a loss depends on."""

@@ -126,6 +126,8 @@ class Term:
             scene.engine.ledger.kept[f"{self.level}_aux"] = detached
         if scene.inspection:
             scene.inspection.look(self.level, value, x, y)
+            if track_x:
+                scene.inspection.look_within_x(value, x_tensors)
             if scene.engine.team:
                 scene.inspection.look_within_y(self.level, value, y_tensors)
         if observer:

@@ -17,7 +17,7 @@ import warnings
 from typing import NamedTuple
 
 import attrs
-import held_out
+import large_x
 import processes
 import tables
 import torch
@@ -123,15 +123,16 @@ def main():
     parser.add_argument("--data-dir")
     parser.add_argument("--seeds", type=int, default=4)
     parser.add_argument("--algorithms", nargs="+", default=["auto", "fsobo", "aobo"])
+    parser.add_argument("--rescaled", action="store_true", help="also scale f and g for auto")
     settings = parser.parse_args()
     warnings.simplefilter("ignore", obo.SolverWarning)  # Most of a grid is badly tuned.
     data = {name: value for name in ("data", "data_dir") if (value := getattr(settings, name))}
-    make = held_out.TASKS.get(settings.task, functools.partial(obo.part, "task", settings.task))
+    make = large_x.TASKS.get(settings.task, functools.partial(obo.part, "task", settings.task))
     task, rows = make(**data), []
     for name in settings.algorithms:
         seeds = [Runs(task, name, seed) for seed in range(settings.seeds)]
         if name == "auto":
-            for scales in ((1, 1), *SCALES):
+            for scales in ((1, 1), *(SCALES if settings.rescaled else ())):
                 scores = [runs.score(scales=scales) for runs in seeds]
                 rows.append(row(name, "f × {:g}, g × {:g}".format(*scales), scores))
         else:

@@ -7,8 +7,9 @@ from obo_plugins.steps.normalized import Normalized
 
 
 def auto(*, pace: obo.Setting = 0.04) -> obo.Algorithm:
-    """Damped Newton corrections to y and v, and a normalised step on x.
+    """Bounded steps on minibatches, and Newton steps on exact losses. It needs no step sizes.
 
-    ``pace`` is how far an entry of x typically moves in a round. No guarantee is known.
+    ``pace`` is how far an entry of x typically moves in a round, relative to the scale of its
+    tensor. No guarantee is known.
     """
     return obo.Algorithm(inner=AdaptiveNewton(), estimator=AdaptiveAID(), outer=Normalized(pace))

@@ -1,12 +1,8 @@
-"""Follow the solution of H u = b from round to round, as far as each round can be believed.
+"""Tell exact losses from noisy ones, and solve the exact ones by CG.
 
-A round's system may be exact, or one noisy minibatch. Solving the first roughly leaves a lag, and
-solving the second accurately fits noise. The next round tells which it was: it disowns half or
-more of a step that fitted noise, and none of a step that followed the truth. So each correction
-is damped, and the damping rises and falls with the share of the last one that was disowned.
-
-If instead the next round asks for the same step again, the solution is drifting steadily. Later
-rounds then start ahead by a share of the last move, and have much less to correct.
+Solving exact losses roughly leaves a lag, and solving a minibatch accurately fits its noise. The
+next round tells the two apart. Along a probe direction, its residual loses what was noise, keeps
+what was signal, and gains what is steady drift.
 """
 
 from collections.abc import Callable
@@ -18,44 +14,85 @@ from torch import Tensor
 
 import obo_framework as obo
 from obo_plugins.linear.conjugate_gradient import ConjugateGradient
+from obo_plugins.steps.moments import ratio
 
-type Operator = Callable[[obo.Vector], obo.Vector]
+#: Solves begin below the first noise share, and end above the second. Solving pure noise gives 0.5.
+_BEGIN, _END = 0.15, 0.3
+#: The noise share averages about five rounds, so one lucky minibatch does not pass for exact.
+_WEIGHT = 0.2
+#: Beyond this, extrapolation would overshoot for long after the drift has turned.
+_MOST_EXTRAPOLATION = 0.9
+#: Extrapolation fades unless drift renews it.
+_FADING = 0.99
+#: CG cuts the residual to this share. The warm start carries the rest on to the next round.
+_TOLERANCE = 0.03
+#: A step below this share of the solution is harmless, and its fate is mostly rounding.
+_NEGLIGIBLE = 1e-4
+#: The rounds to wait for each product of a failed solve, which so cost half a product a round.
+_PATIENCE = 2
 
-#: The share of a step that may be disowned before the damping rises.
-_BEARABLE = 0.2
-_LEAST_CAUTION = 1e-6
-#: Beyond the most caution, doubt builds up by this factor in a round, to so many times as much.
-#: A few lucky minibatches in a row then do not pass for an exact stream.
-_SAVING, _RESERVE = 1.3, 100
-#: Below this caution the stream is taken to be exact, and its drift is extrapolated.
-_EXACT = 1e-3
-_MOST_FORESIGHT = 0.9
-#: However exact the system, one round cuts its residual only to this share...
-_REDUCTION = 0.03
-#: ...or to what an error of this share of the solution leaves along the stiffest direction.
-_NEGLIGIBLE = 1e-5
 
+class Tracking(NamedTuple):
+    """What is known of a stream of systems H u = b."""
 
-class Memory(NamedTuple):
-    #: A running mean of ‖H r‖ / ‖r‖ over the residuals r. Zero before the first.
-    curvature: Tensor
-    #: The last step's damping, as a multiple of the curvature.
-    caution: Tensor
-    #: The caution that the evidence calls for, which may exceed the most that is applied.
-    doubt: Tensor
-    #: A running mean of the share of each step that the next round disowned.
-    disowned: Tensor
-    #: The last step, scaled to a product of 1 with its residual, and the product expected now.
-    probe: Tensor
-    expected: Tensor
+    #: The running mean of the share of the residual that the next round did not confirm.
+    noise: Tensor
     #: The share of the last move by which the next round starts ahead.
-    foresight: Tensor
+    extrapolation: Tensor
+    #: Whether the latest round was solved, and how many must pass before the next try.
+    solved: Tensor
+    wait: Tensor
+    #: A direction, the product with it that an unchanged residual has, and that product's scale.
+    probe: obo.Vector
+    expected: Tensor
+    scale: Tensor
+
+    @staticmethod
+    def first(like: obo.Vector) -> Tracking:
+        zero = like.new_zeros(())
+        return Tracking(
+            zero + 0.5, zero, zero > 0, zero, torch.zeros_like(like), zero + 1, zero + 2
+        )
+
+    def is_exact(self) -> Tensor:
+        return (self.noise < torch.where(self.solved, _END, _BEGIN)) & (self.wait < 1)
+
+    def observe(self, residual: obo.Vector) -> Tracking:
+        """Take in a new round's residual, before any correction."""
+        lost = ratio(self.expected - self.probe.dot(residual), self.scale).clamp(-1, 2)
+        extrapolation = (_FADING * self.extrapolation).sub(lost, alpha=_WEIGHT)
+        return self._replace(
+            noise=torch.lerp(self.noise, lost, _WEIGHT),
+            extrapolation=extrapolation.clamp(0, _MOST_EXTRAPOLATION),
+        )
+
+    def expect(self, attempt: Attempt, direction: obo.Vector, residual: obo.Vector) -> Tracking:
+        """End a round that leaves this residual. Unless it was solved, probe along a direction."""
+        probe = torch.where(attempt.solved, attempt.step, direction)
+        expected = probe.dot(residual)
+        scale = torch.where(attempt.solved, attempt.scale, expected)
+        extrapolation = attempt.solved * self.extrapolation
+        return Tracking(
+            self.noise, extrapolation, attempt.solved, attempt.wait, probe, expected, scale
+        )
+
+    def no_attempt(self) -> Attempt:
+        return Attempt(torch.zeros_like(self.solved), self.probe, self.scale, self.wait - 1)
 
 
-def first_memory(like: obo.Vector, caution: float) -> Memory:
-    zero, doubt = like.new_zeros(()), like.new_full((), caution)
-    # Doubt comes first: bold early steps would throw a network far from where it learns well.
-    return Memory(zero, doubt, doubt, zero + 1, torch.zeros_like(like), zero, zero)
+class Attempt(NamedTuple):
+    """A round's solve of ``H step = residual``."""
+
+    solved: Tensor
+    step: obo.Vector
+    #: The product of the step with the residual, or zero if the step is negligible.
+    scale: Tensor
+    wait: Tensor
+
+    def judged(self, is_good: Tensor) -> Attempt:
+        """With the caller's verdict. Only a solve that has failed is waited out."""
+        solved = self.solved & is_good
+        return self._replace(solved=solved, wait=~solved * self.wait)
 
 
 @attrs.frozen
@@ -67,57 +104,34 @@ class _Below(obo.StoppingRule):
         return progress.residual <= self.bound
 
 
-def correct(
-    hessian: Operator,
+type _Carry = tuple[obo.Vector, obo.Iterate, Tensor]
+
+
+def solve(
+    hessian: Callable[[obo.Vector], obo.Vector],
     residual: obo.Vector,
-    solution: obo.Vector,
-    memory: Memory,
+    point: obo.Vector,
+    tracking: Tracking,
     *,
-    most_caution: float,
     max_steps: obo.Setting,
-) -> tuple[obo.Vector, Memory]:
-    """The correction to a solution whose residual b - H u is given, and the new memory."""
-    tiny = torch.finfo(residual.dtype).tiny
-    disowned = (memory.expected - memory.probe @ residual).clamp(-1, 2)
-    foresight = (memory.foresight - 0.2 * disowned).clamp(0, _MOST_FORESIGHT)
-    disowned = torch.lerp(memory.disowned, disowned, 0.3)
-    change = torch.exp((7 * (disowned - _BEARABLE)).clamp(-1.4, 1.4))
-    ceiling = (_SAVING * memory.doubt).clamp(most_caution, _RESERVE * most_caution)
-    doubt = torch.minimum(memory.doubt * change, ceiling).clamp_min(_LEAST_CAUTION)
-    caution = doubt.clamp_max(most_caution)
+    floor: Tensor | float = 0.0,
+) -> Attempt:
+    """Correct a point by CG, down to the noise or the floor. It fails unless H is convex."""
+    system, solver = obo.LinearSystem(hessian, residual, name=None), ConjugateGradient()
+    # Extrapolation has already removed part of the residual.
+    share = torch.maximum(_TOLERANCE / (1 - tracking.extrapolation), tracking.noise.relu().sqrt())
 
-    # One product measures the curvature and gives a first step. On noise, that is all.
-    size = obo.norm(residual)
-    unit = residual / size.clamp_min(tiny)
-    bent = hessian(unit)
-    seen = obo.norm(bent)
-    curvature = torch.where(memory.curvature > 0, torch.lerp(memory.curvature, seen, 0.1), seen)
-    curvature = torch.where(size > 0, curvature, memory.curvature)
-    damping = caution * torch.maximum(curvature, seen / 2)
-    along = unit @ bent
-    stiffness = along.abs() + damping
-    length = torch.where(stiffness > tiny, size / stiffness, 0)
+    def step(carry: _Carry) -> _Carry:
+        iterate = solver.step(system, carry[1])
+        return iterate.solution, iterate, carry[2] + 1
 
-    rest = obo.LinearSystem(
-        lambda u: hessian(u) + damping * u, residual - length * (bent + damping * unit), name=None
-    )
-    # Foresight acts as momentum, which removes a lag so many times sooner.
-    floor = _NEGLIGIBLE * curvature * obo.norm(solution) / (1 - foresight)
-    solver = ConjugateGradient()
-    iterate = obo.loop(
-        lambda iterate: solver.step(rest, iterate),
-        solver.start(rest, rest.zero),
-        _Below(torch.maximum((2 * caution).clamp_min(_REDUCTION) * size, floor), max_steps),
-        lambda iterate: obo.Measure(iterate.residual, stuck=iterate.bad_curvature),  # type: ignore[arg-type]
-    )
-    assert iterate.bad_curvature is not None
-    step = length * unit + iterate.solution
+    def measure(carry: _Carry) -> obo.Measure:
+        assert carry[1].residual is not None
+        return obo.Measure(carry[1].residual, stuck=carry[1].bad_curvature)
 
-    concave = (along < 0) | iterate.bad_curvature
-    doubt = torch.where(concave, 16 * doubt, doubt)
-    foresight = torch.where(doubt < _EXACT, foresight, 0)
-    gain = residual @ step
-    probe = torch.where(gain > tiny, step / gain, 0)
-    # Damping leaves a residual of damping * step, which an unchanged system would show again.
-    expected = damping * (probe @ step)
-    return step, Memory(curvature, caution, doubt, disowned, probe, expected, foresight)
+    start = solver.start(system, system.zero)
+    stop = _Below((share * obo.norm(residual)).clamp_min(floor), max_steps)
+    found, last, products = obo.loop(step, (start.solution, start, share * 0), stop, measure)
+    assert last.bad_curvature is not None
+    matters = obo.norm(found) > _NEGLIGIBLE * obo.norm(point)
+    return Attempt(~last.bad_curvature, found, matters * found.dot(residual), _PATIENCE * products)

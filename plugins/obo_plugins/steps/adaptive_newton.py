@@ -1,6 +1,6 @@
 """An inner solver without a step size."""
 
-import math
+from typing import NamedTuple
 
 import attrs
 import torch
@@ -9,30 +9,49 @@ from torch import Tensor
 import obo_framework as obo
 from obo_framework import options
 from obo_plugins.linear import tracking
+from obo_plugins.linear.tracking import Attempt, Tracking
+from obo_plugins.steps.bounded_adam import FIRST_LR, BoundedAdam
 from obo_plugins.steps.rounding import rounding_of
-from obo_plugins.stopping.tolerance import Tolerance
 
-_RETREATS = Tolerance(0.0, max_steps=8)
-_SPREAD_MEMORY = 0.99
-#: Entries whose mean square gradient is below this share of the average are all treated alike.
-_LEAST_SPREAD = 0.1
+#: The trust radius is so many times the last move, so it spans six decades in 13 good rounds.
+_GROWTH = 3.0
+#: A Newton step must lower the loss by this share of what its quadratic model promises.
+_SUFFICIENT_DECREASE = 0.5
+#: If y times the first number leaves less than the second share of the loss, then the minimiser is
+#: at infinity, as on separable classes. Newton's method would race there.
+_FAR, _VANISHED = 16, 0.01
+
+
+class State(NamedTuple):
+    adam: BoundedAdam
+    #: How far ahead of y the next gradient is taken.
+    lead: obo.Vector
+    #: The trust radius, which bounds each entry of a Newton step.
+    radius: Tensor
+    tracking: Tracking
+
+
+class _Move(NamedTuple):
+    step: obo.Vector
+    lead: obo.Vector
+    radius: Tensor
+    attempt: Attempt
 
 
 @attrs.frozen
 class AdaptiveNewton(obo.InnerSolver):
-    """A Newton step, damped by as much as the stream is noisy.
+    """Adam with averaged iterates on minibatches, and a trust-region Newton step on exact losses.
 
-    On exact losses it becomes Newton's method. On minibatches it becomes a gradient step, sized by
-    the curvature and scaled entry by entry, with Nesterov's momentum. A scout takes those steps,
-    which are long enough for a network to learn, and y follows the scout's running mean, which
-    averages their noise away. It learns from consecutive rounds, so take one step in each.
+    It learns from consecutive rounds, so take one step in each.
 
     Args:
-        caution: The most damping, as a multiple of the curvature. More gives shorter steps.
-        momentum: The scout's momentum when the damping is at its most.
-        smoothing: The share of the scout's lead that y leaves each round, likewise.
-        max_steps: The cap on a step's CG iterations.
+        caution: Divides Adam's step size.
+        momentum: Adam's first decay rate.
+        smoothing: The decay rate of the running mean of Adam's iterates, which is y.
+        max_steps: The cap on a Newton step's CG iterations.
     """
+
+    state_format = 2
 
     caution: float = options.number(options.POSITIVE, 1.0)
     momentum: float = options.number(options.MOMENTUM, 0.85)
@@ -40,55 +59,46 @@ class AdaptiveNewton(obo.InnerSolver):
     max_steps: obo.Setting = options.number(options.COUNT, 100)
 
     def init(self, vector: obo.Vector, layout: obo.Layout) -> obo.State:
-        still = torch.zeros_like(vector)
-        return still, still, still, tuple(tracking.first_memory(vector, self.caution))
+        lead, radius = torch.zeros_like(vector), vector.new_zeros(())
+        return State(BoundedAdam.first(vector), lead, radius, Tracking.first(vector))
 
     def step(
-        self, objective: obo.Objective, y: obo.Vector, state: obo.State
+        self, objective: obo.Objective, y: obo.Vector, state: State
     ) -> tuple[obo.Vector, obo.State]:
-        lead, velocity, spread, remembered = state
-        scout, memory = y + lead, tracking.Memory(*remembered)
-        hessian = objective.hessian(scout)
-        downhill = -objective.gradient(scout, monitor=False)
-        # A running root mean square, kept as a root because the square could underflow.
-        spread = torch.hypot(math.sqrt(_SPREAD_MEMORY) * spread, downhill)
-        units = 1 + self._noisiness(memory) * (_units(spread) - 1)
-        step, memory = tracking.correct(
-            lambda u: units * hessian(units * u),
-            units * downhill,
-            scout / units,
-            memory,
-            most_caution=self.caution,
-            max_steps=self.max_steps,
-        )
-        step = _shortened(objective, scout, units * step, downhill)
-        # A bold step is already complete, and momentum must not repeat it.
-        noisiness = self._noisiness(memory)
-        velocity = noisiness * (step + self.momentum * velocity)
-        lead, left = lead + step + self.momentum * velocity, noisiness * self.smoothing
-        move = (1 - left) * lead
-        return y + move, (left * lead + memory.foresight * move, velocity, spread, tuple(memory))
+        point = y + state.lead
+        gradient, loss = objective.gradient(point, monitor=False), objective.value(point)
+        stream = state.tracking.observe(gradient)
+        step, rms, adam = state.adam.advance(gradient, loss, self.momentum, self.caution)
+        # Averaging is a lag, which pays only where most of the gradient is noise.
+        ahead = state.lead + step
+        lead = self.smoothing * (2 * stream.noise - 1).clamp(0, 1) * ahead
 
-    def _noisiness(self, memory: tracking.Memory) -> Tensor:
-        """1 at the most damping, and 0 from half of it down."""
-        return (2 * memory.caution / self.caution - 1).clamp_min(0)
+        def try_newton(otherwise: _Move) -> _Move:
+            hessian = objective.hessian(point)
+            attempt = tracking.solve(hessian, gradient, y, stream, max_steps=self.max_steps)
+            whole = state.lead - attempt.step
+            share = (state.radius.clamp_min(FIRST_LR) / obo.magnitude(whole)).clamp_max(1)
+            step = share * whole
+            promised = gradient.dot(attempt.step) * (share - share**2 / 2)
+            attempt = attempt.judged(_pays(objective, y + step, loss, promised))
+            lead = (share == 1) * stream.extrapolation * step
+            return _Move(
+                torch.where(attempt.solved, step, otherwise.step),
+                torch.where(attempt.solved, lead, otherwise.lead),
+                attempt.solved * _GROWTH * obo.magnitude(step),
+                attempt,
+            )
 
-
-def _units(spread: obo.Vector) -> obo.Vector:
-    """Units for y in which a step is divided by the typical size of each entry's gradient."""
-    typical = obo.norm(spread).clamp_min(torch.finfo(spread.dtype).tiny)
-    return (len(spread) * (spread / typical).square() + _LEAST_SPREAD).rsqrt().sqrt()
+        move = _Move(ahead - lead, lead, torch.zeros_like(loss), stream.no_attempt())
+        move = obo.when(stream.is_exact(), try_newton, move)
+        y = y + move.step
+        objective.hessian(y)  # The estimator wants it next, and it has the gradient in it.
+        left = objective.gradient(y, monitor=False)
+        return y, State(adam, move.lead, move.radius, stream.expect(move.attempt, left / rms, left))
 
 
-def _shortened(
-    objective: obo.Objective, start: obo.Vector, step: obo.Vector, downhill: obo.Vector
-) -> obo.Vector:
-    """Cut a step only if it backfires: if the loss rises by more than it was to fall."""
-    value = objective.value(start)
-    ceiling = value + downhill @ step + rounding_of(value, objective.layout)
-
-    def backfired(carry: tuple[obo.Vector]) -> obo.Measure:
-        reached = objective.value(start + carry[0], trial=True)
-        return obo.Measure((~(reached <= ceiling)).to(start.dtype))
-
-    return obo.loop(lambda carry: (carry[0] / 4,), (step,), _RETREATS, backfired)[0]
+def _pays(objective: obo.Objective, target: obo.Vector, loss: Tensor, promised: Tensor) -> Tensor:
+    reached = objective.value(target, trial=True)
+    enough = _SUFFICIENT_DECREASE * promised - rounding_of(loss, objective.layout)
+    saturates = objective.value(_FAR * target, trial=True).abs() < _VANISHED * reached.abs()
+    return (loss - reached >= enough) & ~saturates

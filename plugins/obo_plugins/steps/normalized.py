@@ -1,62 +1,129 @@
 """An outer step that does not depend on the scale of the hypergradient."""
 
-import math
+from typing import NamedTuple
 
 import attrs
 import torch
+from torch import Tensor
 
 import obo_framework as obo
 from obo_framework import options
+from obo_plugins.steps.moments import Clipper, divisor, ratio
 
-_MEMORY = 0.99
-#: Below this mean cosine between consecutive hypergradients, x is bouncing and the step shrinks.
-_BOUNCING = -0.3
+#: A hypergradient is cut to so many times the usual norm. Few that are not outliers reach it.
+_CLIP = 5.0
+#: The longest move of an entry, in typical moves. An entry that is seldom in a batch needs room.
+_LONGEST = 10.0
+#: What a constraint cancels counts for this share at least, or steps would outgrow the precision.
+_FLOOR = 1e-4
+#: The most that its spread adds to a tensor's scale. A layer's weights move together, and add up.
+_WEIGHT_SCALE = 0.05
+#: The rounds between reviews. They outlast the lag of v, and an odd number shows any bouncing.
+_PERIOD = 15
+#: The cosine between two periods' displacements that leaves the gain as it is. It is 0 for a
+#: random walk, and -0.5 for an x that has arrived and only jitters.
+_NEUTRAL = -0.15
+#: Small enough for x to settle to five digits, and nine good periods from full speed.
+_LEAST_GAIN = 1e-4
+#: A steady hypergradient is divided by so many times its recent mean. y and v lag behind x, and
+#: at more than half the pace x overshoots before they can tell.
+_STEADY = 2.0
+#: The weight of a round in that mean.
+_RECENT = 0.1
+#: Within this share of that mean, a mapping repeats itself. Noise does so once in 20 rounds.
+_ALIKE = 0.3
+
+
+class Review(NamedTuple):
+    """What is revised once a period."""
+
+    #: Scale times gain, for each entry of x.
+    unit: obo.Vector
+    #: For each tensor of x, the largest scale that it has had, and its gain.
+    scales: Tensor
+    gains: Tensor
+    #: x at the last review, and how far it had come since the one before.
+    anchor: obo.Vector
+    displacement: obo.Vector
+
+
+class State(NamedTuple):
+    clipper: Clipper
+    #: Running means of the gradient mapping, over about ten rounds, and of its square.
+    mean: obo.Vector
+    mean_square: obo.Vector
+    review: Review
 
 
 @attrs.frozen
 class Normalized(obo.OuterUpdate):
-    """Steps along the hypergradient, divided by its recent size.
+    """RMSprop on the gradient mapping, with steps in proportion to each tensor's own scale.
 
-    An entry of x typically moves by ``lr`` units a round. The unit is 1 if x starts at zero, and
-    otherwise the largest root mean square that x has had, up to 1.
+    An entry typically moves by ``lr`` times that scale in a round, and never by more than ten
+    times as much. A tensor that swings to and fro is slowed down.
     """
+
+    state_format = 2
+    lr_option = "pace"
 
     lr: obo.Setting = options.number(options.NON_NEGATIVE, 0.04)
 
     def init(self, vector: obo.Vector, layout: obo.Layout) -> obo.State:
-        zero = vector.new_zeros(())
-        return {
-            "unit": (~vector.any()).to(vector.dtype),
-            "size": zero,
-            "weight": zero,
-            "brake": zero + 1,
-            "heading": torch.zeros_like(vector),
-        }
+        zeros, scales = torch.zeros_like(vector), _scales(vector, layout)
+        scales = torch.where(scales > 0, scales, 1)
+        review = Review(_spread(scales, layout), scales, torch.ones_like(scales), vector, zeros)
+        return State(Clipper.first(vector), zeros, zeros, review)
 
     def update(
         self,
         x: obo.Vector,
         direction: obo.Vector,
-        state: obo.State,
+        state: State,
         prox: obo.Prox,
         layout: obo.Layout,
     ) -> tuple[obo.Vector, obo.State]:
-        tiny, root = torch.finfo(x.dtype).tiny, math.sqrt(len(x))
-        length = obo.norm(direction)
-        heading = direction / length.clamp_min(tiny)
-        # A running root mean square, kept as a root because the square could underflow.
-        size = torch.hypot(math.sqrt(_MEMORY) * state["size"], length)
-        weight = _MEMORY * state["weight"] + 1
-        brake = state["brake"] * torch.exp(0.1 * (heading @ state["heading"] - _BOUNCING))
-        brake = brake.clamp(1e-6, 1)
-        unit = torch.maximum(state["unit"], obo.norm(x) / root).clamp_max(1)
-        reach = self.lr * brake * unit * root * weight.sqrt()
-        step = torch.where(size > math.sqrt(tiny) ** 1.5, reach / size, 0)
-        following = {
-            "unit": unit,
-            "size": size,
-            "weight": weight,
-            "brake": brake,
-            "heading": heading,
-        }
-        return prox(x - step * direction, step), following
+        gradient, weight, clipper = state.clipper.clip(direction, _CLIP)
+        is_due = clipper.rounds % _PERIOD == 0
+        review = obo.when(is_due, lambda last: _reviewed(last, x, layout), state.review)
+        typical, size = self.lr * review.unit, gradient.abs()
+        usual = torch.maximum(state.mean_square.sqrt(), _STEADY * state.mean.abs())
+        usual = torch.where(usual > 0, usual, size)
+        step = prox.admissible(typical / divisor(usual))
+        mapping, move = gradient, -step * gradient
+        if not prox.is_identity:
+            move = prox(x + move, step) - x
+            mapping = -ratio(move, step)
+            mapping = torch.where(mapping.abs() < _FLOOR * size, _FLOOR * gradient, mapping)
+        longest = _LONGEST * typical
+        # Cutting a move short may leave the constraint's set. A step of zero only projects.
+        x = prox(x + move.clamp(-longest, longest), 0.0)
+        mean = torch.lerp(state.mean, mapping, weight.clamp_min(_RECENT))
+        # A mapping that repeats itself shows its size at once, and an old peak can be forgotten.
+        repeats = (mapping - state.mean).abs() < _ALIKE * state.mean.abs()
+        weight = torch.maximum(weight, 2 * _RECENT * repeats)
+        mean_square = torch.lerp(state.mean_square, mapping.square(), weight)
+        return x, State(clipper, mean, mean_square, review)
+
+
+def _scales(x: obo.Vector, layout: obo.Layout) -> Tensor:
+    """Each tensor's mean plus its spread, up to 1. Beyond 10, a tenth of its size."""
+    scales = []
+    for piece in layout.split(x):
+        mean = piece.mean()
+        spread = (piece - mean).square().mean().sqrt()
+        small = (mean.abs() + spread.clamp_max(_WEIGHT_SCALE)).clamp_max(1)
+        scales.append(torch.maximum(small, torch.hypot(mean, spread) / 10))
+    return torch.stack(scales).nan_to_num(0.0)  # An empty tensor has no mean.
+
+
+def _spread(values: Tensor, layout: obo.Layout) -> obo.Vector:
+    return layout.join([v.expand(n) for v, n in zip(values, layout.sizes, strict=True)])
+
+
+def _reviewed(last: Review, x: obo.Vector, layout: obo.Layout) -> Review:
+    displacement = x - last.anchor
+    pairs = zip(layout.split(displacement), layout.split(last.displacement), strict=True)
+    cosines = torch.stack([ratio((a * b).sum(), a.norm() * b.norm()) for a, b in pairs])
+    gains = (last.gains * torch.exp(cosines - _NEUTRAL)).clamp(_LEAST_GAIN, 1)
+    scales = torch.maximum(last.scales, _scales(x, layout))
+    return Review(_spread(scales * gains, layout), scales, gains, x, displacement)

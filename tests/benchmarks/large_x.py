@@ -1,4 +1,4 @@
-"""Two problems that played no part in the choice of `auto`'s constants."""
+"""Two problems in which x is large: a hidden layer, and made-up training images."""
 
 import attrs
 import torch
