@@ -93,12 +93,16 @@ def hypergradient(
         process_group=process_group,
         rank_weight=rank_weight,
     )
-    batches = Batches(lower, upper)
+    batches = Batches.of(lower, upper)
     played = solve(driver, {0: batches}, 0, 0 if driver.team else torch.initial_seed())
     if played.fault:
         raise diagnosis.nonfinite_error(driver.algorithm, played.fault, batches)
     layout, report = driver.y.layout, report_of(played, driver.x.layout)
-    messages = [diagnosis.inaccurate_message(n) for n in missed_loops(played.outcome.ledger.counts)]
+    messages = [
+        *diagnosis.of_the_losses(driver, played, batches),
+        *map(diagnosis.inaccurate_message, missed_loops(played.outcome.ledger.counts)),
+        *(text for flag, text in diagnosis.OF_FLAGS.items() if flag in report.status),
+    ]
     messages += [diagnosis.BAD_CURVATURE] if Status.BAD_CURVATURE in report.status else []
     diagnosis.warn_once(messages, set())
     fields = [getattr(report, field.name) for field in attrs.fields(Report)]

@@ -135,12 +135,6 @@ def write_held(held: Held, place: list[int], device: torch.device) -> dict[str, 
     return {"held": encoded, "rank": place, "device": str(device)}
 
 
-def device_of(saved: Mapping[str, Any]) -> torch.device:
-    """The device that a snapshot was taken on, or the CPU if there is none like it here."""
-    device, here = torch.device(saved["device"]), torch.accelerator.current_accelerator(True)
-    return device if here and here.type == device.type else torch.device("cpu")
-
-
 def read_held(saved: Mapping[str, Any], place: list[int], device: torch.device) -> Held:
     if saved["held"] and list(saved["rank"]) != place:
         raise CheckpointError(

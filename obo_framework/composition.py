@@ -19,7 +19,7 @@ from obo_framework.contracts import (
 from obo_framework.errors import OptionError, describe
 from obo_framework.parts import options_of, part, slot, to_table
 from obo_framework.schedules import Learned
-from obo_framework.signatures import call_with_options, respell
+from obo_framework.signatures import call_with_options, option_key, respell
 
 
 @attrs.frozen(kw_only=True)
@@ -115,9 +115,12 @@ def algorithm(name: str, /, **settings: Any) -> Algorithm:
 
     An option that is None keeps its default.
     """
-    given = {k: v for k, v in respell(settings, repr(name)).items() if v is not None}
+    declared = set(map(option_key, options_of("algorithm", name)))
+    spelled = respell(settings, repr(name))
+    # An unknown option is passed on, to be refused.
+    given = {k: v for k, v in spelled.items() if v is not None or k not in declared}
     for option, allowed in options.VOCABULARY.items():
-        if option in given:
+        if given.get(option) is not None:
             given[option] = allowed.check(option, given[option])
     built = part("algorithm", name, **given)
     if not isinstance(built, Algorithm):

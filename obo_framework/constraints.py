@@ -61,7 +61,7 @@ def _bound(name: str, value: Any) -> float | Tensor:
 class Box(Constraint):
     """``low <= x <= high``. Each bound is a number, or a tensor that broadcasts to x."""
 
-    metrics = ("scalar", "diagonal", "general")
+    metrics: ClassVar[tuple[Metric, ...]] = ("scalar", "diagonal", "entrywise")
     separable = True
 
     low: float | Tensor = options.checked(_bound, -math.inf)
@@ -92,7 +92,7 @@ class Box(Constraint):
 def _spread(bound: float | Tensor, layout: Layout) -> Any:
     if not isinstance(bound, Tensor):
         return bound
-    return layout.join([bound.to(layout.device, layout.dtype).expand(s) for s in layout.shapes])
+    return layout.join([bound.to(layout.dtype).to(layout.device).expand(s) for s in layout.shapes])
 
 
 @attrs.frozen
@@ -255,7 +255,8 @@ class Feasible:
                 raise OptionError(
                     f"{update} preconditions its step in a way that the constraint "
                     f"{type(constraint).__name__} cannot follow, so x would settle at the wrong "
-                    "point. Use gradient descent as the outer update, or a Box."
+                    "point. Use gradient descent as the outer update"
+                    + (", or a Box." if metric in Box.metrics else ".")
                 )
 
     def admissible(self, steps: Vector) -> Vector:

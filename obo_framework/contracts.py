@@ -22,8 +22,9 @@ lazy from obo_framework.unrolling import Trajectory
 
 type State = Any
 
-#: How an outer update scales the hypergradient: by a number, entry by entry, or in another way.
-type Metric = Literal["scalar", "diagonal", "general"]
+#: How an outer update scales the hypergradient: by a number; entry by entry, with sizes that it
+#: tells the constraint or with sizes that it does not; or in a way that mixes entries.
+type Metric = Literal["scalar", "diagonal", "entrywise", "general"]
 
 
 class Feature(enum.Enum):

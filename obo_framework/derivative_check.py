@@ -29,6 +29,8 @@ _CAUSES = (
     "Look for .item(), .detach() or no_grad on the way to the loss, and for a custom "
     "autograd.Function that is once_differentiable or that stores its slope in forward."
 )
+#: Options of stock layers that change a gradient on purpose.
+_STOP_GRADIENTS = ("padding_idx", "max_norm", "scale_grad_by_freq", "n_power_iterations")
 _NONFINITE_CAUSES = "Look for a NaN in the batches, and for a root, a norm or a logarithm of zero."
 
 
@@ -60,11 +62,12 @@ def check(problem: Problem, x: Any, y: Any, *, lower: Any, upper: Any) -> Check:
     step is both clear of rounding and short enough to cross no kink of a ReLU network.
     """
     driver = accurate_driver(problem, values_of(x), values_of(y), {})
+    batches = Batches.of(lower, upper)
     try:
         try:
-            return _compare(driver, Batches(lower, upper), Widened(torch.float64))
+            return _compare(driver, batches, Widened(torch.float64))
         except RuntimeError, TypeError:  # A device or a kernel without float64.
-            return _compare(driver, Batches(lower, upper), None)
+            return _compare(driver, batches, None)
     except ProblemError as error:
         return Check(ok=False, explanation=str(error), errors={})
 
@@ -91,6 +94,12 @@ def _compare(driver: Driver, batches: Batches, widened: Widened | None) -> Check
     if not lines:
         worst = max(errors.values())
         return Check(True, f"All derivatives match finite differences, within {worst:.1e}.", errors)
+    lines += [
+        f"{type(module).__name__} is meant to differ from finite differences, with its {option}."
+        for module in (*driver.x.modules, *driver.y.modules)
+        for option in _STOP_GRADIENTS
+        if getattr(module, option, None) is not None and getattr(module, option) is not False
+    ]
     finite = all(map(math.isfinite, errors.values()))
     return Check(False, "\n".join([*lines, _CAUSES if finite else _NONFINITE_CAUSES]), errors)
 
@@ -101,7 +110,7 @@ class _Probe:
     def __init__(self, eps: float) -> None:
         self._eps = eps
         self.allowed = min(0.1, max(1e-4, 4 * eps ** (1 / 3)))
-        self._generator = torch.Generator().manual_seed(0)
+        self._generator = torch.Generator("cpu").manual_seed(0)
 
     def errors(self, level: str, loss: Loss, x: Vector, y: Vector) -> dict[str, float]:
         """The error of each derivative of one loss: the median, since a point may lie on a kink."""
@@ -120,12 +129,14 @@ class _Probe:
 
     def _beside(self, vector: Vector) -> Vector:
         """At a minimiser or at zero, wrong terms often vanish. Signs and the range 0 to 1 stay."""
-        share = 0.02 + 0.04 * torch.rand(len(vector), generator=self._generator).to(vector)
+        share = 0.02 + 0.04 * torch.rand(len(vector), generator=self._generator, device="cpu").to(
+            vector
+        )
         return torch.where(vector.abs() < 1e-10, share, vector * (1 - share))
 
     def _direction(self, vector: Vector) -> Vector:
         """Each entry moves in proportion to its size, so none leaves its domain."""
-        return vector * torch.randn(len(vector), generator=self._generator).to(vector)
+        return vector * torch.randn(len(vector), generator=self._generator, device="cpu").to(vector)
 
     def _first_order(self, loss: Loss, point: tuple[Vector, Vector]) -> dict[str, float]:
         def value(side: int, along: Vector, step: float) -> tuple[Tensor, Tensor]:

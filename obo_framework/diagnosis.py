@@ -1,12 +1,15 @@
 """Word what went wrong in a round, with the setting to change."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from obo_framework import settings
 from obo_framework.batches import Batches
 from obo_framework.composition import Algorithm
+from obo_framework.driver import Driver, Played
 from obo_framework.errors import NonFiniteError, SolverWarning
+from obo_framework.spot_check import second_derivatives_agree
+from obo_framework.status import Status
 
 _GRADIENT = "the gradient of the lower loss"
 #: Where each reading is taken, and the loop whose step size may be to blame.
@@ -36,6 +39,27 @@ FLAT = (
     "The lower loss is too flat to give x a gradient, so x cannot move. Look for weights that are "
     "all zero, a saturated sigmoid and dead units. Start x where it has an effect, or bound it."
 )
+KINK = (
+    "The lower loss is not smooth in y, as with an L1 penalty, so the hypergradient can be wrong, "
+    "even in its sign. Write (y**2 + 1e-4).sqrt() in the place of abs(y)."
+)
+WRONG_DERIVATIVES = (
+    "The lower loss's second derivatives differ from a difference of its gradients. Unless a "
+    "stop-gradient is meant, the hypergradient is wrong. Look for .detach() or .item(), an adapter "
+    "that detaches, as DoRA does, a gradient hook, or a custom autograd.Function. "
+    "obo.check says more."
+)
+#: What to say of the flags that parts raise.
+OF_FLAGS = {
+    Status.STALLED: (
+        "Newton's method could not lower the loss, though its gradient is not zero, so y is not "
+        "a smooth minimiser. Look for a kink, as of abs() or a ReLU, or run obo.check."
+    ),
+    Status.NEGATIVE_STEP: (
+        "A learned step size has become negative, so the inner steps climb. "
+        "Pass log=True to obo.Learned, or bound it with a Box."
+    ),
+}
 BAD_CURVATURE = (
     "The lower Hessian is not positive definite here, so the hypergradient is not exact. "
     "Add a penalty on y to the lower loss, or pass damping."
@@ -113,6 +137,16 @@ def inaccurate_message(loop: str) -> str:
     """As `missed_message`, in terms of the options of ``hypergradient``."""
     search, option = ("v", "linear_steps or damping") if loop == "linear" else ("y*", "max_steps")
     return f"The search for {search} reached its cap before its tolerance was met. Raise {option}."
+
+
+def of_the_losses(driver: Driver, played: Played, batches: Batches) -> Iterator[str]:
+    """What is wrong with the losses themselves, by the evidence of a first round."""
+    if driver.unreached:
+        yield unreached_message(driver.unreached)
+    if driver.has_kink:
+        yield KINK
+    elif "hvps" in played.outcome.ledger.counts and not second_derivatives_agree(driver, batches):
+        yield WRONG_DERIVATIVES
 
 
 def warn_once(messages: Iterable[str], given: set[str]) -> None:

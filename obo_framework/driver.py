@@ -1,7 +1,7 @@
 """Play rounds on the user's objects, eagerly or compiled, without changing them."""
 
 import contextlib
-import itertools
+import threading
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -19,7 +19,7 @@ from obo_framework.distributed import Team, checksum
 from obo_framework.engine import ACTIVE, Engine
 from obo_framework.errors import CompileWarning, OptionError, describe
 from obo_framework.oracle.inspection import Inspection
-from obo_framework.oracle.layers import Substitutions, needs_substitutions, twice_differentiable
+from obo_framework.oracle.layers import twice_differentiable
 from obo_framework.oracle.loss import Loss, Losses
 from obo_framework.oracle.term import Scene, Term
 from obo_framework.outcome import Outcome, Packed
@@ -30,9 +30,13 @@ from obo_framework.readings import Index, first_nonfinite, index_of
 from obo_framework.schedules import Learned
 from obo_framework.settings import Timetable, walk
 from obo_framework.status import Status
-from obo_framework.variables import Variables, check_apart
+from obo_framework.variables import Slot, Variables, check_apart
 from obo_framework.vectors import Vector
 lazy from obo_framework.compiler.rounds import CompiledRounds  # Importing it takes seconds.
+
+#: A round borrows what all threads share: the random generators, and switches of PyTorch.
+_ONE_AT_A_TIME = threading.RLock()
+_NO_FLAGS: frozenset[Status] = frozenset()
 
 
 class Played(NamedTuple):
@@ -70,9 +74,9 @@ class Driver:
         if not isinstance(problem, Problem):
             raise OptionError(f"problem must be an obo.Problem; received {describe(problem)}.")
         self.problem, self.algorithm = problem, algorithm
-        self.x, self.y = Variables(x, "x"), Variables(y, "y")
+        self.x = Variables(x, "x")
+        self.y = Variables(y, "y", senior=self.x)
         check_apart(self.x, self.y)
-        self.buffers = [*self.x.buffers, *self.y.buffers]
         self.device = self.x.layout.device
         self.feasible = Feasible(problem.constraint, self.x.layout)
         self.feasible.check_metric(algorithm.outer.metric(), repr(algorithm.outer))
@@ -92,9 +96,13 @@ class Driver:
         keep_freed_memory()
         #: The tensors of x that no loss used in the first round, by their labels.
         self.unreached: list[str] = []
+        #: Whether the lower loss had a penalty like ``y.abs().sum()`` then.
+        self.has_kink = False
         self._repeat_masks = repeat_masks
-        self._substitutes = True  # Until a round has shown that no loss needs it.
-        self._always_substitutes = any(map(needs_substitutions, self.x.modules + self.y.modules))
+
+    @property
+    def buffers(self) -> list[Slot]:
+        return self.x.buffers + self.y.buffers
 
     def _compiler(self) -> CompiledRounds | None:
         try:
@@ -127,14 +135,15 @@ class Driver:
         self.x.check_unchanged()
         self.y.check_unchanged()
         if not self.team:
-            return self._play(batches, state, completed, seed)
+            with _ONE_AT_A_TIME:
+                return self._play(batches, state, completed, seed)
         start = {
             "the number of rounds played": completed,
             "the seed": seed,
             "the values of x": checksum(self.x.read()),
             "the values of y": checksum(self.y.read()),
         }
-        with self.team.round(start):
+        with _ONE_AT_A_TIME, self.team.round(start):
             return self._play(batches, state, completed, seed)
 
     def _play(
@@ -150,7 +159,10 @@ class Driver:
         readings, names = outcome.ledger.read(), outcome.ledger.names
         first = first_nonfinite(readings)
         places = index_of(tuple(names))
-        flags = frozenset([flag for at, flag in places.flags if readings[at]])
+        flags = _NO_FLAGS
+        for at, flag in places.flags:
+            if readings[at]:
+                flags |= {flag}
         if self.team:
             outcome, first, flags = _settle(self.team, outcome, first, flags)
         fault = names[first] if first < len(names) else None
@@ -176,6 +188,7 @@ class Driver:
         learned = [f.value.name for f in walk(self.algorithm) if isinstance(f.value, Learned)]
         inspection.check_reach(x_has_other_use=bool(learned))
         used = {at for name in learned for at in self.x.layout.matching(name)}
+        self.has_kink = inspection.has_kink
         self.unreached = inspection.unreached_in_x(used, self.team)
         return outcome
 
@@ -211,12 +224,18 @@ class Driver:
         return Losses(Loss([(1.0, upper)]), Loss([(1.0, lower)]))
 
     @contextlib.contextmanager
-    def aside(self, batches: Batches, inspection: Inspection | None = None) -> Iterator[Losses]:
-        """The losses, for evaluations that belong to no round and leave no trace."""
+    def aside(
+        self, batches: Batches, inspection: Inspection | None = None, *, alone: bool = False
+    ) -> Iterator[Losses]:
+        """The losses, for evaluations that belong to no round and leave no trace.
+
+        Unless ``alone``, every rank must make the same ones.
+        """
         with (
+            _ONE_AT_A_TIME,
             torch.inference_mode(False),
             torch.enable_grad(),
-            self.scene(Engine(self.team), 0, inspection) as scene,
+            self.scene(Engine(None if alone else self.team), 0, inspection) as scene,
         ):
             yield self.losses(attrs.evolve(scene, repeated_seed=0), batches)
 
@@ -227,7 +246,6 @@ class Driver:
         """Set PyTorch up for evaluating the losses, and put everything back afterwards."""
         kind = self.device.type
         autocast = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
-        substitutions = Substitutions() if self._substitutes else None
         token = ACTIVE.set(engine)
         try:
             with (
@@ -236,10 +254,9 @@ class Driver:
                 torch.autocast(kind, enabled=False) if autocast else contextlib.nullcontext(),
             ):
                 repeated = seed if self._repeat_masks else None
-                yield Scene(self.x, self.y, engine, autocast, substitutions, inspection, repeated)
+                yield Scene(self.x, self.y, engine, autocast, inspection, repeated)
         finally:
             ACTIVE.reset(token)
-        self._substitutes = self._always_substitutes or bool(substitutions and substitutions.used)
 
 
 def _outline(variables: Variables) -> list[tuple[object, ...]]:
@@ -253,15 +270,21 @@ def _settle(
     team: Team, outcome: Outcome, first_fault: int, flags: frozenset[Status]
 ) -> tuple[Outcome, int, frozenset[Status]]:
     """Make the ranks agree on the round's fate and flags, and on every bit of its result."""
-    raised = [flag in flags for flag in Status]
-    smallest, largest = team.spread(
-        [first_fault, checksum(outcome.x), checksum(outcome.y), *raised]
+    # As one number, so that the ranks take the earliest fault, and one rank's flags with it.
+    fate = first_fault << len(Status) | sum(
+        1 << at for at, flag in enumerate(Status) if flag in flags
     )
-    if smallest[1:3] != largest[1:3]:  # Different processors may round differently.
+    smallest, largest = team.spread([fate, checksum(outcome.x), checksum(outcome.y)])
+    if smallest[1:] != largest[1:]:  # Different processors may round differently.
         leaves = [team.broadcast(a) if isinstance(a, Tensor) else a for a in outcome.state.leaves]
         outcome = outcome._replace(
             x=team.broadcast(outcome.x),
             y=team.broadcast(outcome.y),
             state=outcome.state._replace(leaves=leaves),
         )
-    return outcome, int(smallest[0]), frozenset(itertools.compress(Status, smallest[3:]))
+    fate = int(smallest[0])
+    return (
+        outcome,
+        fate >> len(Status),
+        frozenset(f for at, f in enumerate(Status) if fate >> at & 1),
+    )

@@ -74,6 +74,13 @@ class Engine:
         """A host call that involves the other ranks, and keeps the tensor's shape."""
         return exchange(tensor)
 
+    def call_loss[T](self, function: Callable[..., T], *arguments: Any) -> T:
+        """Run the user's code."""
+        return function(*arguments)
+
+    def run_eagerly(self, reason: str) -> None:
+        """Say that this round does something which no recording would repeat."""
+
     def boundary(self) -> None:
         """Mark the edge of a stretch that recurs, so that the compiler builds it only once."""
 

@@ -97,7 +97,7 @@ class Watch:
             if not wanted.any():
                 return False
             # By differences, since some algorithms are for losses with no second derivative.
-            shift = _unit(wanted) + _unit(torch.randn(len(y), device="cpu").to(y))
+            shift = _unit(wanted) + _unit(torch.randn(len(y), device="cpu").to(y)) / 2
             here = losses.lower.gradient(x, y)
             size = max(1.0, abs(float(losses.lower.value(x, y))))
             there = losses.lower.gradient(x, y + 0.01 * norm(y).clamp_min(1) * shift)

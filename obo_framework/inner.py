@@ -9,11 +9,12 @@ from torch import Tensor
 
 from obo_framework import settings
 from obo_framework.contracts import InnerSolver, State, StoppingRule
-from obo_framework.engine import current
+from obo_framework.engine import current, flag
 from obo_framework.errors import OptionError
 from obo_framework.loops import Measure, loop
 from obo_framework.oracle.loss import Loss
 from obo_framework.schedules import Learned
+from obo_framework.status import Status
 from obo_framework.unrolling import Trajectory, differentiable_slope
 from obo_framework.vectors import Layout, Vector, norm
 
@@ -114,4 +115,7 @@ class InnerLoop:
                 f"The learned step size {setting.name!r} has {len(value)} entries; it must have 1, "
                 f"or one for each of the {sum(self.y_layout.sizes)} entries of y."
             )
-        return value.exp() if setting.log else value
+        if setting.log:
+            return value.exp()
+        flag(Status.NEGATIVE_STEP, (value < 0).any())
+        return value

@@ -70,6 +70,15 @@ class Optimizer:
             process_group=process_group,
             rank_weight=rank_weight,
         )
+        self._arguments = {
+            "problem": problem,
+            "algorithm": algorithm,
+            "x": x,
+            "y": y,
+            "compile": compile,
+            "on_nonfinite": on_nonfinite,
+            "process_group": process_group,
+        }
         self._targets = [*driver.x.tensors, *driver.y.tensors]
         if driver.team:
             driver.team.require_same({"on_nonfinite": on_nonfinite})
@@ -108,7 +117,7 @@ class Optimizer:
     def step(self, *, lower: Any, upper: Any) -> Report:
         """Play one round on a batch for each loss. A batch is any pytree, or None."""
         driver, (completed, seed, state, held, trends, health) = self._driver, self._standing
-        newest = Batches(lower, upper)
+        newest = Batches.of(lower, upper)
         played = driver.play(by_age(newest, held), state, completed, seed)
         flags: frozenset[Status] = frozenset()
         if played.fault and self._skips and (rescue := self._without_old_batches(played, newest)):
@@ -129,7 +138,9 @@ class Optimizer:
             flags |= health.flags()
         report = report_of(played, driver.x.layout, flags)
         # Before the commit, because a filter may turn a warning into an error.
-        if report.status or not completed:
+        if not completed:
+            diagnosis.warn_once(diagnosis.of_the_losses(driver, played, newest), self._warned)
+        if report.status:
             diagnosis.warn_once(self._complaints(played, diverging, health), self._warned)
         held = remember(newest, held, driver.history)
         standing = Standing(completed + 1, seed, outcome.state, held, trends, health)
@@ -142,15 +153,15 @@ class Optimizer:
 
     def _complaints(self, played: Played, diverging: set[str], health: Health) -> Iterator[str]:
         algorithm = self.algorithm
-        if self._driver.unreached:
-            yield diagnosis.unreached_message(self._driver.unreached)
+        yield from (text for flag, text in diagnosis.OF_FLAGS.items() if flag in played.flags)
         for loop in missed_loops(played.outcome.ledger.counts):
             yield diagnosis.missed_message(algorithm, loop)
-        for loop in sorted(diverging):
+        # An inner loop that diverges and a loss that blows up are one failure, which is told once.
+        blown_up = diagnosis.blown_up_message(algorithm)
+        for loop in sorted(diverging - ({"inner"} if blown_up in self._warned else set())):
             yield diagnosis.divergence_message(algorithm, loop)
-        # If the inner loop is known to diverge, that is the cause and has been said.
         if health.blown_up and diagnosis.divergence_message(algorithm, "inner") not in self._warned:
-            yield diagnosis.blown_up_message(algorithm)
+            yield blown_up
         if health.flat:
             yield diagnosis.FLAT
 
@@ -173,10 +184,25 @@ class Optimizer:
         values = driver.x.layout.split(outcome.x) + driver.y.layout.split(outcome.y)
         with torch.no_grad():
             torch.foreach.copy_(self._targets, values)
-        if "buffers" in outcome.ledger.kept:
-            for at, value in outcome.ledger.kept["buffers"].items():
-                write_buffer(driver.buffers[at], value)
+        if kept := outcome.ledger.kept:
+            buffers = driver.buffers
+            for at, value in kept.get("buffers", {}).items():
+                write_buffer(buffers[at], value)
+            if "attributes" in kept:
+                for table, key, value in kept["attributes"]:
+                    table[key] = value
+                driver.x.find_new_buffers()
+                driver.y.find_new_buffers()
         self._standing = standing
+
+    def __getstate__(self) -> dict[str, Any]:
+        standing = self._standing._replace(state=self._standing.state.unpack())
+        return {"arguments": self._arguments, "standing": standing, "warned": self._warned}
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        Optimizer.__init__(self, **saved["arguments"])
+        self._standing = saved["standing"]._replace(state=Packed.of(saved["standing"].state))
+        self._warned = saved["warned"]
 
     def state_dict(self) -> dict[str, Any]:
         """A snapshot of x, y and all state, which ``torch.load`` reads with its defaults."""

@@ -47,7 +47,9 @@ def encode(value: Any, home: torch.device) -> Any:
     if kind in _ATOMS:
         return value
     if isinstance(value, Tensor):
-        copy = value.detach().clone()
+        if value.requires_grad:
+            return "requires_grad", encode(value.detach(), home)
+        copy = value.clone()
         return copy if value.device == home else ("cpu", copy.cpu())
     if kind in _SEQUENCES.values():
         return kind.__name__, each(value)
@@ -98,6 +100,8 @@ def decode(value: Any, home: torch.device) -> Any:
     match value:
         case Tensor():
             return value.detach().to(home, copy=True)
+        case ("requires_grad", tensor):
+            return decode(tensor, home).requires_grad_()
         case ("cpu", Tensor() as tensor):
             return tensor.detach().to("cpu", copy=True)
         case (str(kind), list(items)) if kind in _SEQUENCES:

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 
 import torch
+from torch import Tensor
 
 
 def round_seed(seed: int, completed: int) -> int:
@@ -11,24 +12,29 @@ def round_seed(seed: int, completed: int) -> int:
     return ((seed * 0x9E3779B97F4A7C15 + (completed + 1) * 0xBF58476D1CE4E5B9) >> 32) % 2**32
 
 
-def generators(device: torch.device) -> list[torch.Generator]:
-    """The default generators that work on this device may draw from."""
-    on_device = [torch.cuda.default_generators[device.index]] if device.type == "cuda" else []
-    return [torch.default_generator, *on_device]
+def states(device: torch.device) -> list[Tensor]:
+    """The states of the default generators that work on this device may draw from."""
+    found = [torch.default_generator.get_state()]
+    if device.type != "cpu":
+        found.append(torch.get_device_module(device).get_rng_state(device))
+    return found
 
 
 def reseed(seed: int, device: torch.device) -> None:
-    for generator in generators(device):
-        generator.manual_seed(seed)
+    torch.default_generator.manual_seed(seed)
+    if device.type != "cpu":
+        with torch.accelerator.device_index(device.index):
+            torch.get_device_module(device).manual_seed(seed)
 
 
 @contextlib.contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Draw from this seed, and afterwards give the user's streams back untouched."""
-    saved = [(generator, generator.get_state()) for generator in generators(device)]
+    on_cpu, *on_device = states(device)
     try:
         reseed(seed, device)
         yield
     finally:
-        for generator, state in saved:
-            generator.set_state(state)
+        torch.default_generator.set_state(on_cpu)
+        for state in on_device:
+            torch.get_device_module(device).set_rng_state(state, device)

@@ -82,13 +82,17 @@ class Registry:
         manager = pluggy.PluginManager(hookspecs.GROUP)
         manager.add_hookspecs(hookspecs)
         manager.register(plugin)
-        hooks = {caller.name for caller in manager.get_hookcallers(plugin) or []}
+        hooks = {
+            caller.name
+            for caller in manager.get_hookcallers(plugin) or []
+            if caller.has_spec() or not all(each.optionalhook for each in caller.get_hookimpls())
+        }
         for hook in sorted(hooks - set(hookspecs.HOOKS.values())):
             raise OptionError(unknown("hook", hook, hookspecs.HOOKS.values()))
         for hook in sorted(set(hookspecs.HOOKS.values()) - hooks):
             if hasattr(plugin, hook):
                 raise OptionError(f"{hook} is not marked with @obo.hookimpl.")
-        if not hooks:
+        if not manager.get_hookcallers(plugin):
             raise OptionError("The plugin has no function marked with @obo.hookimpl.")
         self._plugins.append((provider, name or provider, manager))
         self._entries.clear()
@@ -183,7 +187,12 @@ def _call_hook(manager: pluggy.PluginManager, hook: str) -> hookspecs.Factories:
     caller = getattr(manager.hook, hook)
     if not caller.get_hookimpls():
         return {}
-    factories = next(iter(caller()), None)
+    tables = [_checked(table, hook) for table in caller() or [None]]
+    _refuse_repeats([name for table in tables for name in table], [])
+    return {name: factory for table in tables for name, factory in table.items()}
+
+
+def _checked(factories: Any, hook: str) -> hookspecs.Factories:
     if not isinstance(factories, Mapping) or not all(
         isinstance(name, str) and name and ":" not in name and callable(factory)
         for name, factory in factories.items()

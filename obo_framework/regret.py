@@ -1,5 +1,6 @@
 """The regret meter."""
 
+import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,6 +16,8 @@ from obo_framework.problem import Problem
 from obo_framework.report import Report, report_of
 from obo_framework.variables import Variables
 from obo_framework.vectors import norm
+
+_CPU = torch.device("cpu")
 
 
 class Regret:
@@ -73,7 +76,8 @@ class Regret:
         self._group, self._rank_weight = process_group, rank_weight
         self._driver: Driver | None = None
         self._held: Held = ()
-        self._device = torch.device("cpu")
+        self._device: torch.device | None = None
+        self._loaded: dict[str, Any] | None = None
         self._sum = 0.0
         self.rounds = self.measured = self.inexact = 0
         self.last: Report | None = None
@@ -90,11 +94,19 @@ class Regret:
 
     def update(self, x: Any, y: Any, *, lower: Any, upper: Any) -> float | None:
         """Count a round at the x held before its step. Returns its term, if it was measured."""
-        newest = Batches(lower, upper)
+        newest = Batches.of(lower, upper)
+        if self._device is None or self._loaded:
+            self._move_to(Variables(x, "x").layout.device)
         held = remember(newest, self._held, self._definition["window"] - 1)
         term = None if self.rounds % self._every else self._measure(x, y, newest)
         self._held, self.rounds = held, self.rounds + 1
         return term
+
+    def _move_to(self, device: torch.device) -> None:
+        """Only x shows where loaded batches belong."""
+        if self._loaded:
+            self._held = checkpoint.read_held(self._loaded, Team.place(self._group), device)
+        self._device, self._loaded = device, None
 
     def _measure(self, x: Any, y: Any, newest: Batches) -> float:
         driver = self._driver
@@ -106,11 +118,12 @@ class Regret:
                 x,
                 y,
                 self._definition | self._budget,
-                compile=compile and not is_narrow(Variables(x, "x"), Variables(y, "y")),
+                compile=compile
+                and not is_narrow(outer := Variables(x, "x"), Variables(y, "y", outer)),
                 process_group=self._group,
                 rank_weight=self._rank_weight,
             )
-        self._device, lr = driver.device, self._outer_lr
+        lr = self._outer_lr
         if callable(lr):
             lr = options.STEP_SIZE.scheduled("outer_lr", lr, self.rounds)
         batches = by_age(newest, self._held)
@@ -126,6 +139,9 @@ class Regret:
         self.inexact += bool(self.last.status) or len(batches) < offered
         return term
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_driver": None}
+
     def __repr__(self) -> str:
         label = ", an estimate" if self.is_estimate else ""
         return f"<Regret {self.total:.6g} over {self.rounds} rounds{label}>"
@@ -138,7 +154,7 @@ class Regret:
             "definition": dict(self._definition),
             "sum": self._sum,
             "counts": [self.rounds, self.measured, self.inexact],
-            **checkpoint.write_held(self._held, Team.place(self._group), self._device),
+            **checkpoint.write_held(self._held, Team.place(self._group), self._device or _CPU),
         }
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
@@ -149,8 +165,8 @@ class Regret:
                     f"The checkpoint is of a meter with {state_dict['definition']}, "
                     f"and this one has {self._definition}."
                 )
-            device = self._device if self._driver else checkpoint.device_of(state_dict)
-            held = checkpoint.read_held(state_dict, Team.place(self._group), device)
+            held = checkpoint.read_held(state_dict, Team.place(self._group), _CPU)
             total, (rounds, measured, inexact) = float(state_dict["sum"]), state_dict["counts"]
-        self._held, self._device, self._sum, self.last = held, device, total, None
+        self._held, self._device, self._sum, self.last = held, _CPU, total, None
+        self._loaded = copy.deepcopy({key: state_dict[key] for key in ("held", "rank")})
         self.rounds, self.measured, self.inexact = rounds, measured, inexact

@@ -6,7 +6,10 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from obo_framework.options import Range
+from obo_framework.options import Range, Setting
+
+#: For a field that is annotated as a setting, and has no range of its own.
+_ANY_NUMBER = Range("a finite number", lambda _: True, schedulable=True)
 
 type Path = tuple[str, ...]
 
@@ -29,13 +32,18 @@ class Field(NamedTuple):
         return ".".join(self.path)
 
 
+def _is_setting(annotation: Any) -> bool:
+    return annotation is Setting or str(annotation).rpartition(".")[2] == "Setting"
+
+
 def walk(part: Any, path: Path = ()) -> Iterator[Field]:
     """Yield every field of a part, and of the parts inside it."""
     if not attrs.has(type(part)):
         return
     for field in attrs.fields(type(part)):
         value, kind = getattr(part, field.name), field.metadata.get("kind")
-        yield Field((*path, field.name), value, field.metadata.get("range"), kind)
+        allowed = field.metadata.get("range", _ANY_NUMBER if _is_setting(field.type) else None)
+        yield Field((*path, field.name), value, allowed, kind)
         if kind:
             yield from walk(value, (*path, field.name))
 

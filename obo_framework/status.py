@@ -16,6 +16,10 @@ class Status(enum.StrEnum):
     BLOWN_UP = "blown_up"
     #: The lower loss is too flat to give x a gradient.
     FLAT = "flat"
+    #: Newton's method could not move, though y is not stationary. The lower loss has a kink.
+    STALLED = "stalled"
+    #: A learned step size has become negative.
+    NEGATIVE_STEP = "negative_step"
     #: The round met a NaN or an infinity and was skipped.
     NONFINITE = "nonfinite"
     #: An earlier round's batch had become non-finite and left the window early.

@@ -3,12 +3,11 @@
 Each entry says why the public API does not serve.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.weight_norm import WeightNorm
 
 # The manual of PyTorch describes this class, under this path.
 from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
@@ -62,8 +61,16 @@ def argument_writes(operation: Any) -> dict[str, bool]:
     return {a.name: a.alias_info is not None for a in operation._schema.arguments}
 
 
-def has_weight_norm(module: nn.Module) -> bool:
-    """Whether a module is under either form of ``weight_norm``."""
-    return isinstance(module, nn.utils.parametrizations._WeightNorm) or any(
-        isinstance(hook, WeightNorm) for hook in module._forward_pre_hooks.values()
-    )
+def gradient_hooks(tensor: Tensor) -> Iterable[Callable[[Tensor], Any]]:
+    """What ``register_hook`` has put on a tensor. Nothing public reads it back."""
+    return tensor._backward_hooks.values() if tensor._backward_hooks else ()
+
+
+def pre_hooks(module: nn.Module) -> Iterable[Any]:
+    """Likewise for a module's ``register_forward_pre_hook``."""
+    return module._forward_pre_hooks.values()
+
+
+def norm_order(node: Any) -> Any:
+    """The order of the norm that an autograd node stands for, or None."""
+    return getattr(node, "_saved_ord", None)

@@ -29,13 +29,16 @@ class Slot(NamedTuple):
 class Variables:
     """The tensors to optimise in x or y, and the means to lend a loss other values for them."""
 
-    def __init__(self, value: Any, role: str) -> None:
-        self.value, self.role = value, role
+    def __init__(self, value: Any, role: str, senior: Variables | None = None) -> None:
+        """Whatever the modules here share with ``senior`` belongs to that."""
+        self.value, self.role, self._senior = value, role, senior
         self.tensors: list[Tensor] = []
         self.modules: list[nn.Module] = []
         self.trained: list[tuple[Slot, int]] = []
         self.frozen: list[Slot] = []
-        self.buffers: list[Slot] = []
+        #: The places in another variable's modules where a tensor of this one sits.
+        self.guests: list[tuple[Slot, int]] = []
+        self._buffer_tables: list[tuple[str, nn.Module, dict[str, Any]]] = []
         self._names: list[str] = []
         self._position: dict[int, int] = {}
         named, _ = pytree.tree_flatten_with_path(value)
@@ -51,6 +54,7 @@ class Variables:
             dict(zip(self._names, self.tensors, strict=True)),
             self._build(self._template),
         )
+        self.buffers = self._find_buffers()
         #: Whether some tensor is in half precision.
         self.is_narrow = any(dtype.itemsize < 4 for dtype in self.layout.dtypes)
 
@@ -81,13 +85,16 @@ class Variables:
         positions: dict[str, int] = {}
         for path, module in root.named_modules():
             self._refuse_wrappers(module)
+            if (senior := self._senior) and module in senior.modules:
+                continue
             first_sight = module not in self.modules
             self.modules += [module] * first_sight
             parameters = torch_private.parameter_table(module)
-            buffers = torch_private.buffer_table(module)
             for key, parameter in parameters.items():
                 slot = Slot(_dotted(prefix, path, key), module, parameters, key)
-                if parameter is not None and parameter.requires_grad:
+                if senior and id(parameter) in senior._position:
+                    senior.guests += [(slot, senior._position[id(parameter)])] * first_sight
+                elif parameter is not None and parameter.requires_grad:
                     position = self._add_tensor(slot.name, parameter)
                     self.trained += [(slot, position)] * first_sight
                     if position not in positions.values():
@@ -95,12 +102,22 @@ class Variables:
                 elif parameter is not None and first_sight:
                     self.frozen.append(slot)
             if first_sight:
-                self.buffers += [
-                    Slot(_dotted(prefix, path, key), module, buffers, key)
-                    for key, buffer in buffers.items()
-                    if buffer is not None
-                ]
+                table = torch_private.buffer_table(module)
+                self._buffer_tables.append((_dotted(prefix, path), module, table))
         return positions
+
+    def _find_buffers(self) -> list[Slot]:
+        return [
+            Slot(_dotted(path, key), module, table, key)
+            for path, module, table in self._buffer_tables
+            for key in table.keys()  # noqa: SIM118  A scripted module's table is not iterable.
+            if table[key] is not None
+        ]
+
+    def find_new_buffers(self) -> None:
+        """A module may make a buffer when it first runs."""
+        if self._buffer_tables:
+            self.buffers = self._find_buffers()
 
     def _refuse_wrappers(self, module: nn.Module) -> None:
         if isinstance(module, nn.parallel.DistributedDataParallel | nn.DataParallel):
@@ -122,12 +139,24 @@ class Variables:
         """How errors refer to one tensor."""
         return self.role if name in ("", self.role) else f"{self.role}[{name!r}]"
 
+    def stand_ins(self, vector: Vector) -> list[Tensor]:
+        """Tensors with a vector's values, and the attributes and hooks of the user's own."""
+        tensors = self.layout.copies(vector)
+        for tensor, original in zip(tensors, self.tensors, strict=True):
+            if attributes := vars(original):
+                vars(tensor).update(attributes)
+            for hook in torch_private.gradient_hooks(original) if tensor.requires_grad else ():
+                tensor.register_hook(
+                    lambda gradient, hook=hook: None if gradient is None else hook(gradient)
+                )
+        return tensors
+
     def arrange(self, tensors: Sequence[Tensor]) -> Any:
         """The user's structure with these tensors in it. Modules stay as they are.
 
         The tensors that modules are lent pass for parameters, as ``get_parameter`` demands.
         """
-        for _, at in self.trained:
+        for _, at in (*self.trained, *self.guests):
             torch_private.pass_for_parameter(tensors[at])
         leaves = [
             tensors[at] if isinstance(at, int) else leaf
@@ -164,6 +193,9 @@ class Variables:
         for slot, at in self.trained:
             if slot.table[slot.key] is not self.tensors[at] or not self.tensors[at].requires_grad:
                 raise self._changed(slot.name, "was replaced or frozen")
+        for slot, at in self.guests:
+            if slot.table[slot.key] is not self.tensors[at]:
+                raise self._changed(layout.names[at], "was replaced")
         for slot in self.frozen:
             if slot.table[slot.key].requires_grad:
                 raise self._changed(slot.name, "was unfrozen")

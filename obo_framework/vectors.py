@@ -2,6 +2,7 @@
 
 import fnmatch
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -52,6 +53,13 @@ class Layout:
         self.dtype = functools.reduce(torch.promote_types, self.dtypes, torch.float32)
         self.device = next(iter(tensors.values())).device
         self._positions, self._structure = pytree.tree_flatten(template)
+        # Complex numbers may be stored as pairs, which must start at an even place.
+        starts = itertools.accumulate(self.sizes, initial=0)
+        self._misaligned_pairs = [
+            at
+            for at, (shape, start) in enumerate(zip(self.shapes, starts, strict=False))
+            if start % 2 and len(shape) > 1 and shape[-1] == 2
+        ]
         self._needs_cast = any(dtype != self.dtype for dtype in self.dtypes)
 
     def split(self, vector: Vector) -> list[Tensor]:
@@ -70,6 +78,18 @@ class Layout:
         if self._needs_cast:
             return [piece.to(dtype) for piece, dtype in zip(pieces, self.dtypes, strict=True)]
         return pieces
+
+    def copies(self, vector: Vector) -> list[Tensor]:
+        """As `tensors`, each in memory of its own: aligned, and free to be changed in place."""
+        if len(self.sizes) == 1:
+            return self.tensors(vector.clone())
+        pieces: Any = torch.split_with_sizes_copy(vector, self.sizes)  # type: ignore[func-returns-value]
+        shaped = [p if len(s) == 1 else p.view(s) for p, s in zip(pieces, self.shapes, strict=True)]
+        for at in self._misaligned_pairs:
+            shaped[at] = shaped[at] * 1  # So that its derivatives get memory of their own too.
+        return (
+            list(map(Tensor.to, shaped, self.dtypes, strict=True)) if self._needs_cast else shaped
+        )
 
     def join(self, tensors: Sequence[Tensor]) -> Vector:
         """A new vector with the entries of these tensors."""

@@ -51,6 +51,9 @@ class Guards:
         # Dynamo looks into a custom backward only if the inputs require gradients.
         x_like, y_like = ([t.detach().requires_grad_() for t in v.tensors] for v in (x, y))
         self.stand_ins = [*x_like, *y_like]
+        for stand_in, tensor in zip(self.stand_ins, (*x.tensors, *y.tensors), strict=True):
+            if not isinstance(tensor, torch.nn.Parameter):
+                stand_in.__dict__ = vars(tensor)  # Shared, so that guards see later changes.
         self._modules = [*x.modules, *y.modules]
         self._problem = {
             "upper": problem.upper,
@@ -89,7 +92,10 @@ class Guards:
         # Dynamo's own warnings would only repeat the one that the user is given. Catching them
         # resets Python's record of warnings already shown, so it is not done in every round.
         routine = len(self._shortcuts) < known
-        with contextlib.nullcontext() if routine else warnings.catch_warnings(action="ignore"):
+        with (
+            contextlib.nullcontext() if routine else warnings.catch_warnings(action="ignore"),
+            torch_private.guarding_hooks(),
+        ):
             returned = self._call(**arguments)
         seen, self._seen = self._seen, None
         if seen is None:

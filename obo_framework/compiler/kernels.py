@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor, fx
 
 from obo_framework.compiler import lowering, panels, scratch, torch_private
@@ -28,7 +29,7 @@ class Kernels:
         uncompiled, so that the round in progress can still end.
         """
         specs = tuple(map(Spec.of, arguments))
-        key = function.code, relayout, specs
+        key = function.code, relayout, specs, torch.get_num_threads()
         if key not in self._compiled and self.failure is None:
             try:
                 self._compiled[key] = self._compile(function, specs, relayout=relayout)
@@ -39,7 +40,9 @@ class Kernels:
     def _compile(
         self, function: fx.GraphModule, specs: Sequence[Spec], *, relayout: bool
     ) -> Kernel:
-        options = panels.OPTIONS if panels.is_used_by(function) else {}
+        # Generated code has room for so many threads, and Inductor's cache must know how many.
+        options: dict[str, Any] = {"cpp.threads": torch.get_num_threads()}
+        options |= panels.OPTIONS if panels.is_used_by(function) else {}
         with torch_private.inductor(options) as (fake_mode, decompositions):
             with fake_mode, own_lowering():
                 fakes = [spec.blank() for spec in specs]

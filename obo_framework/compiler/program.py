@@ -6,7 +6,15 @@ from typing import Any
 from torch import fx
 
 from obo_framework.compiler.kernels import Kernels
-from obo_framework.compiler.recording import Block, HostCall, Loop, Recording, Statement, is_random
+from obo_framework.compiler.recording import (
+    Block,
+    HostCall,
+    Loop,
+    Recording,
+    Spec,
+    Statement,
+    is_random,
+)
 from obo_framework.compiler.segments import Segment, cut
 from obo_framework.compiler.torch_private import Kernel
 from obo_framework.engine import Engine
@@ -91,7 +99,8 @@ class Program:
 
     def _entries(self, block: Block) -> Action:
         readings = self._places_of(block.readings.args) if block.readings else []
-        kept = self._places_of(block.kept[0].args) if block.kept else []
+        nodes: Any = block.kept[0].args if block.kept else ()
+        kept = list(zip(self._places_of(nodes), block.kept_specs, strict=True))
 
         def run(values: Values, engine: Engine) -> None:
             ledger = engine.ledger
@@ -104,7 +113,7 @@ class Program:
                 ledger.names += block.names
                 ledger.values.append(values[readings[0]])
             if block.kept:
-                ledger.kept |= block.kept[1]([values[at] for at in kept])
+                ledger.kept |= block.kept[1]([_laid_out(values[at], spec) for at, spec in kept])
 
         return run
 
@@ -141,3 +150,10 @@ class Program:
                 engine.repeat(values[count], body, None)
 
         return run
+
+
+def _laid_out(value: Any, spec: Spec | None) -> Any:
+    """A tensor that the user gets has the strides that the loss gave it."""
+    if spec is None or value.stride() == spec.stride or 0 in spec.stride:
+        return value
+    return spec.blank().copy_(value)

@@ -13,6 +13,7 @@ from obo_framework.compiler.recording import (
     HostCall,
     Loop,
     Recording,
+    Spec,
     Statement,
     source,
 )
@@ -203,6 +204,16 @@ class Recorder(Engine):
         self._next_block()
         return rebuild_result(results)  # type: ignore[no-any-return]
 
+    def call_loss[T](self, function: Callable[..., T], *arguments: Any) -> T:
+        self.tape.in_loss = True
+        try:
+            return function(*arguments)
+        finally:
+            self.tape.in_loss = False
+
+    def run_eagerly(self, reason: str) -> None:
+        raise Untraceable(reason)
+
     def boundary(self) -> None:
         self._stretch_start = len(self.tape.graph.nodes)
         self._end_block()
@@ -232,5 +243,6 @@ class Recorder(Engine):
                 raise Untraceable("a loss's aux holds more than tensors, numbers and strings")
             values, rebuild = _tracked(ledger.kept)
             block.kept = self.tape.use(values), rebuild
+            block.kept_specs = [Spec.of(v) if isinstance(v, Tensor) else None for v in values]
         block.counts, block.names = ledger.counts, ledger.names
         ledger.counts, ledger.names, ledger.values, ledger.kept = {}, [], [], {}

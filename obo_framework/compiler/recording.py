@@ -43,6 +43,7 @@ class Block:
     names: list[str] = attrs.Factory(list)
     readings: fx.Node | None = None
     kept: tuple[fx.Node, Callable[[Sequence[Any]], Any]] | None = None
+    kept_specs: list[Spec | None] = attrs.Factory(list)
 
 
 @attrs.define(eq=False)

@@ -12,6 +12,7 @@ from torch.utils import _pytree as pytree
 
 from obo_framework.batches import Batches
 from obo_framework.compiler.failures import Untraceable, eager_message, own_lowering
+from obo_framework.compiler.foreign_draws import refusing_foreign_draws
 from obo_framework.compiler.guards import Guards, Probe
 from obo_framework.compiler.kernels import Kernels
 from obo_framework.compiler.program import Program
@@ -24,6 +25,7 @@ from obo_framework.engine import Engine
 from obo_framework.errors import CompileWarning
 from obo_framework.outcome import Outcome, Packed
 from obo_framework.randomness import seeded
+from obo_framework.torch_private import gradient_hooks
 lazy from obo_framework.driver import Driver
 
 MAX_PROGRAMS = 256
@@ -99,7 +101,9 @@ class CompiledRounds:
     ) -> tuple[_Compiled, list[Any], Probe]:
         driver = self._driver
         owned = self._variables
-        if driver.buffers:
+        if any(map(gradient_hooks, owned)):
+            raise Untraceable("a tensor of x or y has a gradient hook")
+        if driver.x.buffers or driver.y.buffers:
             owned = owned + [slot.get() for slot in driver.buffers]
         newest = self._guards.probe(owned, batches[0])
         scheduled, read = [], [*newest.tensors]
@@ -155,7 +159,7 @@ class CompiledRounds:
         inputs = [*owned, *state.leaves, *scheduled, *read]
         recorder = Recorder(driver.team, driver.device, inputs, entries=entries, stacks=stacks)
         recorder.tape.forbid(t for pair in batches.values() for t in pair.tensors().values())
-        with recorder.tape, NoPeeking(recorder.tape):
+        with refusing_foreign_draws(), recorder.tape, NoPeeking(recorder.tape):
             settings = [
                 v if at in self._built_in else scheduled[0][at] for at, v in enumerate(values)
             ]

@@ -84,12 +84,25 @@ def _functionalize(
 
 
 def _drop_identities(recording: Recording) -> None:
+    relayout = recording.allows_relayout()
     for node in recording.operations():
-        if node.target in _IDENTITIES:
+        if node.target in _IDENTITIES or (relayout and _is_plain_copy(node)):
             node.replace_all_uses_with(node.all_input_nodes[0])
             recording.graph.erase_node(node)
+        elif node.target is aten.split_with_sizes_copy.default and relayout:
+            node.target = aten.split_with_sizes.default  # Nothing is changed in place any more.
         elif node.target in _VIEWS:  # Faster kernels may give the operand another layout.
             node.target, node.args = aten.reshape.default, node.args[:2]
+
+
+def _is_plain_copy(node: fx.Node) -> bool:
+    """A copy of a vector that only operations read. A result must stay a tensor of its own."""
+    return (
+        node.target is aten.clone.default
+        and not node.kwargs
+        and node.meta["spec"].stride == (1,)
+        and all(user.target is not use for user in node.users)
+    )
 
 
 class _Carry(NamedTuple):

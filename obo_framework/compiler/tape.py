@@ -14,11 +14,12 @@ from torch.utils.weak import WeakIdKeyDictionary
 from obo_framework.compiler.failures import Untraceable
 from obo_framework.compiler.recording import Block, Spec, is_random, source, use
 from obo_framework.engine import HostState
-from obo_framework.randomness import generators
+from obo_framework.randomness import states
 from obo_framework.torch_private import TorchDispatchMode
 
 aten = torch.ops.aten
 _READS_DATA = {Tensor.numpy, Tensor.tolist, Tensor.__array__}
+_MAKERS = {torch.tensor, torch.as_tensor, torch.asarray, Tensor.new_tensor}
 
 
 def is_tracked(value: Any) -> bool:
@@ -37,6 +38,8 @@ class Tape(TorchDispatchMode):
         self._varying: set[int] = set()
         self._random_state: list[Tensor] = []
         self._paused = False
+        #: Whether the user's code is running, and whether a call of it has only literal values.
+        self.in_loss = self.in_literal_call = False
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
@@ -69,7 +72,12 @@ class Tape(TorchDispatchMode):
 
     def node(self, value: Any) -> fx.Node:
         if value not in self._nodes:
-            if not isinstance(value, Tensor) or value.untyped_storage().data_ptr() in self._varying:
+            # A part's own tensors are frozen settings. Nothing vouches for those of a loss.
+            if (
+                not isinstance(value, Tensor)
+                or (self.in_loss and value.numel())
+                or value.untyped_storage().data_ptr() in self._varying
+            ):
                 raise Untraceable("it uses a tensor that the guards cannot follow")
             self.constant(value)
         return self._nodes[value]  # type: ignore[no-any-return]
@@ -90,6 +98,8 @@ class Tape(TorchDispatchMode):
         if self._paused or func.namespace == "profiler":
             return func(*args, **kwargs)
         if func is aten.lift_fresh.default:  # A literal, as in torch.tensor([1.0, 2.0]).
+            if self.in_loss and not self.in_literal_call:
+                raise Untraceable("a loss makes a tensor from values that may change")
             self.bind(args[0], self._add(aten.clone.default, (self.constant(args[0].clone()),), {}))
             return args[0]
         _refuse_data_dependence(func, args, kwargs)
@@ -110,11 +120,11 @@ class Tape(TorchDispatchMode):
     @contextlib.contextmanager
     def _following_generator(self) -> Iterator[None]:
         """A graph cannot rewind the generator, as checkpointing does to repeat a dropout mask."""
-        now = [generator.get_state() for generator in generators(self._device)]
+        now = states(self._device)
         if not all(map(torch.equal, now, self._random_state, strict=False)):
             raise Untraceable("it sets the state of the random generator")
         yield
-        self._random_state = [generator.get_state() for generator in generators(self._device)]
+        self._random_state = states(self._device)
 
 
 def _refuse_data_dependence(func: Any, args: Any, kwargs: Any) -> None:
@@ -137,6 +147,24 @@ class NoPeeking(TorchFunctionMode):
         self._tape = tape
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func in _READS_DATA and not self._tape._paused:
+        tape, kwargs = self._tape, kwargs or {}
+        if func in _READS_DATA and not tape._paused:
             raise Untraceable(f"it reads a tensor's values with {func.__name__}()")
-        return func(*args, **(kwargs or {}))
+        outer = tape.in_literal_call
+        tape.in_literal_call = tape.in_loss and _is_literal(func, args, kwargs)
+        try:
+            return func(*args, **kwargs)
+        finally:
+            tape.in_literal_call = outer
+
+
+def _is_literal(func: Any, args: Any, kwargs: Any) -> bool:
+    """Whether any tensor that this call makes from Python objects is made from plain numbers."""
+
+    def is_plain(value: Any, nested: bool) -> bool:
+        if isinstance(value, list | tuple):
+            # A tuple of indices may hold tensors, which are used as they are.
+            return all(is_plain(v, nested or func in _MAKERS or type(value) is list) for v in value)
+        return not nested if isinstance(value, Tensor) else not hasattr(value, "__array__")
+
+    return all(is_plain(value, False) for value in (*args, *kwargs.values()))

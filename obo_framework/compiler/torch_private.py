@@ -73,6 +73,12 @@ def shortcut(
     return run
 
 
+def guarding_hooks() -> Any:
+    """Left to itself, Dynamo does not notice a hook that is added to a module later."""
+    with private_api("Dynamo's configuration"):
+        return torch._dynamo.config.patch(skip_nnmodule_hook_guards=False)
+
+
 def without_autograd[T](function: Callable[..., T], *arguments: Any) -> T:
     """Call a function as under ``torch.no_grad()``, which would add 3% to a small round."""
     enabled = torch.is_grad_enabled()

@@ -2,6 +2,7 @@
 
 import contextlib
 import warnings
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -30,6 +31,10 @@ class Inspection:
             for variables in (x, y)
             for name, tensor in zip(variables.layout.names, variables.tensors, strict=True)
         }
+        #: The points of earlier evaluations, by their ids.
+        self._earlier: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
+        #: Whether the lower loss has a penalty like ``y.abs().sum()``.
+        self.has_kink = False
         self._device = x.layout.device
         self.reached: set[tuple[str, str]] = set()
         self._y_labels = [y.label(name) for name in y.layout.names]
@@ -52,6 +57,15 @@ class Inspection:
                 )
             if leaf is x or leaf is y:
                 self.reached.add((level, "x" if leaf is x else "y"))
+            elif id(leaf) in self._earlier:
+                raise ProblemError(
+                    f"The {level} loss uses a cached tensor that an earlier call made from x or "
+                    "y. Losses are called at several points in a round, so compute it in each "
+                    "call, or cache it in an attribute of the module or of the batch."
+                )
+        self._earlier.update({id(x): x, id(y): y})
+        if level == "lower" and not self.has_kink:
+            self.has_kink = graphs.has_kink_in(loss, y)
 
     def look_within_x(self, loss: Tensor, x: list[Tensor]) -> None:
         """Note which tensors of x a loss depends on."""

@@ -7,79 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
+from torch import nn
 
-from obo_framework import torch_private
 from obo_framework.errors import ProblemError
-from obo_framework.oracle import graphs
-
-
-def _plain_weight_norm(v: Tensor, g: Tensor, dim: int = 0) -> Tensor:
-    return v * (g / torch.norm_except_dim(v, 2, dim))
-
-
-def _plain_hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
-    result = nn.functional.relu6(input + 3) / 6
-    return input.copy_(result) if inplace else result
-
-
-_PLAIN: dict[Any, Callable[..., Tensor]] = {
-    torch_private.fused_weight_norm: _plain_weight_norm,
-    nn.functional.hardsigmoid: _plain_hardsigmoid,
-}
-_MAY_BE_SPARSE = nn.functional.embedding, nn.functional.embedding_bag
-
-
-def needs_substitutions(module: nn.Module) -> bool:
-    """Whether a module is known to call a function that `Substitutions` replaces."""
-    return (
-        isinstance(module, nn.Hardsigmoid)
-        or (isinstance(module, nn.Embedding | nn.EmbeddingBag) and module.sparse)
-        or torch_private.has_weight_norm(module)
-    )
-
-
-class Substitutions(TorchFunctionMode):
-    """Replaces what would spoil a round's second derivatives. It slows every operation.
-
-    Functions whose second derivative is wrong or missing become plain equivalents. And a tensor
-    of y that the lower loss ignores becomes a constant in the upper loss: it does not move with
-    x, and a gradient in it would leave H v = b without a solution.
-    """
-
-    def __init__(self) -> None:
-        super().__init__()
-        #: Whether later rounds need this too.
-        self.used = False
-        self._determined: set[int] = set()
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        if func in _PLAIN:
-            func, self.used = _PLAIN[func], True
-        elif func in _MAY_BE_SPARSE and kwargs.get("sparse"):
-            kwargs, self.used = kwargs | {"sparse": False}, True
-        return func(*args, **kwargs)
-
-    def for_upper(self, y: list[Tensor]) -> list[Tensor]:
-        """The tensors of y, cut loose if the lower loss has been seen to ignore them."""
-        if not self._determined:
-            return y
-        return [
-            tensor if at in self._determined else tensor.detach().requires_grad_()
-            for at, tensor in enumerate(y)
-        ]
-
-    def observe(self, level: str, loss: Tensor, y: list[Tensor]) -> None:
-        """Note which tensors of y a loss depends on."""
-        if level == "lower":
-            self._determined |= graphs.reached(loss, y)
-        elif 0 < len(self._determined) < len(y):
-            self.used |= not graphs.reached(loss, y) <= self._determined
-
 
 _ATTENTION = torch.backends.cuda
 #: Getter, setter and wanted value. Only the math backend of attention has a second derivative.
@@ -118,12 +48,30 @@ def twice_differentiable(modules: Sequence[nn.Module], device: torch.device) -> 
             enable(previous)
 
 
+@contextlib.contextmanager
+def full_float32(device: torch.device) -> Iterator[bool]:
+    """Turn off TF32 and its like. Gives whether any was on."""
+    backends: Any = torch.backends
+    on_device = {
+        "cuda": (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn),
+        "cpu": (backends.mkldnn.matmul, backends.mkldnn.conv, backends.mkldnn.rnn),
+    }
+    before = [(kernels, kernels.fp32_precision) for kernels in on_device.get(device.type, ())]
+    reduced = [(kernels, was) for kernels, was in before if was not in ("ieee", "none")]
+    try:
+        for kernels, _ in reduced:
+            kernels.fp32_precision = "ieee"
+        yield bool(reduced)
+    finally:
+        for kernels, was in reduced:
+            kernels.fp32_precision = was
+
+
 REENTRANT = (
     "A loss uses reentrant checkpointing, which has no second derivative. "
     "Pass use_reentrant=False to torch.utils.checkpoint.checkpoint."
 )
 _WAYS_ROUND = {
-    "embedding_bag": ("EmbeddingBag", "Use Embedding followed by a sum or a mean"),
     "scaled_dot_product": ("Fused attention", "Leave the choice of its backend to the optimizer"),
 }
 

@@ -1,5 +1,6 @@
 """Weighted sums of the user's losses, and their derivatives."""
 
+import contextlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
@@ -7,8 +8,11 @@ import attrs
 import torch
 from torch import Tensor
 
+from obo_framework.oracle.layers import full_float32
 from obo_framework.oracle.stack import Stack, can_stack
 from obo_framework.oracle.term import Evaluation, Term
+from obo_framework.oracle.widening import Widened
+from obo_framework.randomness import reseed
 from obo_framework.vectors import Vector, same
 
 
@@ -92,6 +96,31 @@ class Loss:
             in_x, in_y = self._evaluate(known, lambda e: e.differentiate(e.value, [e.x, e.y]), x, y)
             known.in_x, known.in_y = self._tilt(in_x, 0), self._tilt(in_y, 1)
         return known.in_x, known.in_y
+
+    def gradient_change(self, x: Vector, start: Vector, end: Vector) -> Vector:
+        """The gradient in x at ``end``, less that at ``start``, which is evaluated last.
+
+        Such a difference gets magnified. So both evaluations draw the same random numbers, and
+        neither uses half precision or TF32.
+        """
+        scene, engine, device = self._terms[0][1].scene, self._engine, x.device
+
+        def restart(seed: Tensor, after: Tensor) -> Tensor:
+            reseed(int(seed), device)
+            return seed.clone()
+
+        is_narrow = scene.autocast or scene.x.is_narrow or scene.y.is_narrow
+        seed = engine.on_host(lambda: torch.randint(2**31, (), device="cpu"))
+        with (
+            full_float32(device) as was_reduced,
+            Widened(torch.float32) if is_narrow else contextlib.nullcontext(),
+        ):
+            if was_reduced:
+                engine.run_eagerly("a difference of gradients needs TF32 turned off")
+            engine.on_host(restart, seed, x)
+            at_end, _ = self.gradient(x, end)
+            engine.on_host(restart, seed, at_end)
+            return at_end - self.gradient(x, start)[0]
 
     def linearize(self, x: Vector, y: Vector) -> Linearization:
         """The gradient in y, ready for any number of products with its derivatives."""

@@ -9,12 +9,14 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from obo_framework.batches import is_record, shallow_copy
+from obo_framework.batches import as_new
 from obo_framework.engine import Engine
 from obo_framework.errors import ProblemError, describe
+from obo_framework.oracle import graphs
 from obo_framework.oracle.binding import Binding
 from obo_framework.oracle.inspection import Inspection
-from obo_framework.oracle.layers import Substitutions, explain
+from obo_framework.oracle.layers import explain
+from obo_framework.oracle.substitutions import NeedsThirdOrder, Substitutions
 from obo_framework.problem import LossFunction
 from obo_framework.randomness import reseed
 from obo_framework.torch_private import backward
@@ -32,10 +34,12 @@ class Scene:
     engine: Engine
     #: The caller's autocast dtype. It applies to the losses, never to the solvers.
     autocast: torch.dtype | None
-    substitutions: Substitutions | None
     inspection: Inspection | None
     #: If given, every evaluation starts from this seed, so that dropout keeps one mask.
     repeated_seed: int | None = None
+    substitutions: Substitutions = attrs.Factory(Substitutions)
+    #: The positions of the tensors of y that a lower loss of this round has used.
+    determined: set[int] = attrs.Factory(set)
 
 
 def _within[T](contexts: Sequence[Any], function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
@@ -95,23 +99,35 @@ class Term:
             leaf.clone() if isinstance(leaf, Tensor) and leaf.is_inference() else leaf
             for leaf in leaves
         ]
-        self._has_records = any(type(leaf) is not Tensor and is_record(leaf) for leaf in leaves)
+        self._has_objects = any(type(leaf) is not Tensor for leaf in leaves)
+        self._is_traced = False
 
     def evaluate(self, x: Vector, y: Vector, *, track_x: bool, noted: bool) -> Evaluation:
         """Call the loss at a point, with a graph from y and, if asked, from x.
 
         The round ends with the aux and the buffers of its last ``noted`` evaluation.
         """
+        try:
+            return self._evaluate(x, y, track_x=track_x, noted=noted)
+        except NeedsThirdOrder:
+            return self._evaluate(x, y, track_x=track_x, noted=noted)
+        finally:
+            self.scene.substitutions.forget()
+
+    def _evaluate(self, x: Vector, y: Vector, *, track_x: bool, noted: bool) -> Evaluation:
         scene = self.scene
         if scene.repeated_seed is not None:
             reseed(scene.repeated_seed, scene.y.layout.device)
         x, y = x.detach().requires_grad_(track_x), y.detach().requires_grad_()
-        x_tensors, y_tensors = scene.x.layout.tensors(x), scene.y.layout.tensors(y)
-        # One rank's graph does not tell what the other ranks' losses depend on.
-        observer = None if scene.engine.team else scene.substitutions
-        if observer and self.level == "upper":
-            y_tensors = observer.for_upper(y_tensors)
-        surroundings: list[Any] = [scene.substitutions] if scene.substitutions else []
+        x_tensors, y_tensors = scene.x.stand_ins(x), scene.y.stand_ins(y)
+        if self.level == "upper" and 0 < len(scene.determined) < len(y_tensors):
+            # A tensor that the lower loss ignores does not move with x, and a gradient in it would
+            # leave H v = b without a solution. So it is a constant here.
+            for at in set(range(len(y_tensors))) - scene.determined:
+                attributes = vars(y_tensors[at])
+                y_tensors[at] = y_tensors[at].detach().requires_grad_()
+                vars(y_tensors[at]).update(attributes)
+        surroundings: list[Any] = [scene.substitutions]
         binding = None
         if scene.x.modules or scene.y.modules:
             binding = Binding((scene.x, x_tensors), (scene.y, y_tensors))
@@ -119,8 +135,8 @@ class Term:
         forward = (
             [*surroundings, self._autocast(scene.autocast)] if scene.autocast else surroundings
         )
-        advancing = binding if noted and self.name == "lower_loss" else None
-        value, readings, aux = _within(forward, self._call, x_tensors, y_tensors, advancing)
+        advances = noted and self.name == "lower_loss"
+        value, readings, aux = _within(forward, self._call, x_tensors, y_tensors, binding, advances)
         if aux and noted and not self.age:
             detached = pytree.tree_map_only(Tensor, Tensor.detach, aux[0])
             scene.engine.ledger.kept[f"{self.level}_aux"] = detached
@@ -130,15 +146,16 @@ class Term:
                 scene.inspection.look_within_x(value, x_tensors)
             if scene.engine.team:
                 scene.inspection.look_within_y(self.level, value, y_tensors)
-        if observer:
-            observer.observe(self.level, value, y_tensors)
+        if self.level == "lower" and not self._is_traced:
+            self._is_traced = True
+            # One rank's graph does not tell what the other ranks' losses depend on.
+            if len(scene.determined) < len(y_tensors) > 1 and not scene.engine.team:
+                scene.determined.update(graphs.reached(value, y_tensors))
         return Evaluation(value, readings, x, y, surroundings)
 
     def batch(self) -> Any:
-        """The batch in new containers, so that a loss may pop from it."""
-        return self._build(
-            [*map(shallow_copy, self._leaves)] if self._has_records else self._leaves
-        )
+        """The batch in new containers and objects, so that no evaluation changes another's."""
+        return self._build([*map(as_new, self._leaves)] if self._has_objects else self._leaves)
 
     def _values(self, x: Any, y: Any) -> tuple[Tensor, Tensor, tuple[Any, ...]]:
         """The term's value, its readings, and its aux in a tuple if it has one."""
@@ -146,14 +163,21 @@ class Term:
         return value, value, aux
 
     def _call(
-        self, x: list[Tensor], y: list[Tensor], advancing: Binding | None
+        self, x: list[Tensor], y: list[Tensor], binding: Binding | None, advances: bool
     ) -> tuple[Tensor, Tensor, tuple[Any, ...]]:
-        scene = self.scene
-        result = self._values(scene.x.arrange(x), scene.y.arrange(y))
-        if advancing and (buffers := advancing.advanced_buffers()):
-            scene.engine.ledger.kept["buffers"] = buffers
-            if (variance := advancing.largest_variance(buffers)) is not None:
-                scene.engine.ledger.note("statistics", variance)
+        scene, ledger = self.scene, self.scene.engine.ledger
+        arguments = scene.x.arrange(x), scene.y.arrange(y)
+        if binding:
+            binding.refresh_derived_weights()
+        result = scene.engine.call_loss(self._values, *arguments)
+        if binding and advances:
+            if buffers := binding.advanced_buffers():
+                ledger.kept["buffers"] = buffers
+                if (variance := binding.largest_variance(buffers)) is not None:
+                    ledger.note("statistics", variance)
+            if changes := binding.other_changes():
+                scene.engine.run_eagerly("a module changes its attributes")
+                ledger.kept["attributes"] = changes
         return result
 
     def _autocast(self, dtype: torch.dtype) -> torch.autocast:

@@ -20,14 +20,29 @@ LOCK, _PARTIAL = ".lock", ".partial"
 
 
 @contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Name the file in an error of the disk, which torch.save hides behind one of its own."""
+    try:
+        yield
+    except (OSError, RuntimeError) as error:
+        cause = error if isinstance(error, OSError) else error.__context__
+        if not isinstance(cause, OSError):
+            raise
+        raise OSError(cause.errno, cause.strerror, str(path)) from error
+
+
+@contextlib.contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """Open a file that takes the place of ``path`` only once it is complete and on disk."""
     partial = path.with_name(path.name + _PARTIAL)
-    with partial.open("wb") as file:
-        yield file
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
+    try:
+        with writing(path), partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def write_json(path: Path, value: Mapping[str, Any]) -> None:
@@ -46,13 +61,13 @@ def _finite(value: Any) -> Any:
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
     """Write a table. Text that a spreadsheet would run as a formula gets a leading quote."""
-    with path.open("w", newline="", encoding="utf-8") as file:
+    with writing(path), path.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows(map(_as_text, row) for row in itertools.chain([header], rows))
 
 
 def append_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[Any]]) -> int:
     """Add rows of numbers to a table, wait until they are on disk, and return its length."""
-    with path.open("a", newline="", encoding="utf-8") as file:
+    with writing(path), path.open("a", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows(rows if file.tell() else itertools.chain([header], rows))
         file.flush()
         os.fsync(file.fileno())

@@ -20,7 +20,7 @@ from obo_lab.tables import differences, read_toml
 
 CONFIG, METRICS, TIMING = "config.toml", "metrics.csv", "timing.csv"
 CHECKPOINT, SUMMARY = "checkpoint.pt", "summary.json"
-FORMAT = 1
+FORMAT = 2
 #: These may change when a run is resumed, because they do not change what is computed.
 _FREE = {"compile", "device", "baseline", "checkpoint_every", "label", "task.data_dir"}
 
@@ -75,9 +75,9 @@ class Folder:
                 f"{path} is truncated, damaged or not a run's checkpoint. Restore it, or delete "
                 "it to start the run again."
             ) from None
-        if version != FORMAT:
+        if version not in range(1, FORMAT + 1):
             raise obo.CheckpointError(
-                f"{path} has format {version!r}; this release reads {FORMAT}."
+                f"{path} has format {version!r}; this release reads up to {FORMAT}."
             )
         metrics, timing = (self._read(name, lengths[name]) for name in (METRICS, TIMING))
         return saved | {"rows": metrics, "seconds": [row["seconds"] for row in timing]}

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
+from obo_lab import files
 from obo_lab.result import Result
 from obo_lab.task import Row
 
@@ -87,4 +88,5 @@ def overview(
     if lines and len(runs) > 1:
         figure.legend(lines.values(), lines, loc="outside right upper", frameon=False)
     figure.suptitle(literal(title))
-    figure.savefig(path)
+    with files.writing(path):
+        figure.savefig(path)

@@ -22,6 +22,16 @@ class Ranks:
         #: Whether this is the rank that writes and prints.
         self.leads = self.rank == 0
 
+    def check_device(self, device: str) -> None:
+        """Refuse ranks that would share a GPU, on which NCCL fails or hangs."""
+        if self.size > 1 and torch.device(device).type == "cuda":
+            here, gpus = int(os.environ.get("LOCAL_WORLD_SIZE", "1")), torch.cuda.device_count()
+            if here > gpus or (here > 1 and torch.device(device).index is not None):
+                raise obo.OptionError(
+                    f"Each of {here} ranks needs a GPU of its own, and there are {gpus}. "
+                    "Start no more ranks than that, and give the device as 'cuda'."
+                )
+
     def all_gather[T](self, value: T) -> Sequence[T]:
         """Every rank's value, in order."""
         if self.group is None:
@@ -70,8 +80,10 @@ def launched(timeout: float) -> Iterator[Ranks]:
     backend = "gloo"
     if torch.cuda.is_available() and dist.is_nccl_available():
         # The device "cuda" then means this rank's own GPU. NCCL starts only if it is used.
-        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", "0")) % torch.cuda.device_count())
-        backend = "cpu:gloo,cuda:nccl"
+        gpus = torch.cuda.device_count()
+        if int(os.environ.get("LOCAL_WORLD_SIZE", "1")) <= gpus:
+            torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", "0")) % gpus)
+            backend = "cpu:gloo,cuda:nccl"
     try:
         dist.init_process_group(backend, timeout=datetime.timedelta(seconds=timeout))
     except (RuntimeError, ValueError) as error:

@@ -10,11 +10,12 @@ from typing import Any
 
 import attrs
 import torch
+from torch.utils import _pytree as pytree
 
 import obo_framework as obo
 from obo_lab import baseline, display, files
 from obo_lab.experiment import Experiment
-from obo_lab.folder import SUMMARY, Folder
+from obo_lab.folder import FORMAT, SUMMARY, Folder
 from obo_lab.ranks import ALONE, Ranks
 from obo_lab.result import Result
 from obo_lab.stopwatch import Stopwatch
@@ -52,6 +53,7 @@ class Run:
         self, experiment: Experiment, ranks: Ranks, *, progress: bool = False, plots: bool = True
     ) -> None:
         self._watch = Stopwatch()
+        ranks.check_device(experiment.device)
         self._experiment, self._ranks = experiment, ranks
         self._progress, self._plots = progress and ranks.leads, plots and ranks.leads
         context = Context(
@@ -115,7 +117,7 @@ class Run:
 
     def _restore(self, saved: Mapping[str, Any]) -> None:
         states, ranks = saved["ranks"], self._ranks
-        if saved["data"] != self._fingerprint():
+        if saved["data"] != self._fingerprint(saved["format"]):
             raise obo.CheckpointError("The data is not what the run was started with.")
         # On another number of ranks, the optimizer refuses a state that has one rank's batches.
         state = states[ranks.rank if len(states) == ranks.size else 0]
@@ -126,15 +128,19 @@ class Run:
         self._evaluated = saved["evaluated"]
         self._watch.accounts.update(saved["accounts"])
 
-    def _fingerprint(self) -> int | None:
+    def _fingerprint(self, folder_format: int = FORMAT) -> int | None:
         dataset = getattr(self._experiment.task, "dataset", None)
-        return dataset and dataset.fingerprint
+        return dataset and (
+            dataset.fingerprint if folder_format > 1 else dataset.format_1_fingerprint
+        )
 
     def _save(self, folder: Folder) -> None:
         meter = self._meter and self._meter.state_dict()
+        own = {"optimizer": self._optimizer.state_dict(), "regret": meter}
         state = {
+            # On the CPU, or each rank would open every other's GPU to receive them.
             "ranks": self._ranks.all_gather(
-                {"optimizer": self._optimizer.state_dict(), "regret": meter}
+                pytree.tree_map_only(torch.Tensor, torch.Tensor.cpu, own)
             ),
             "data": self._fingerprint(),
             "evaluated": self._evaluated,

@@ -48,6 +48,15 @@ class Context:
     rank: int = 0
     ranks: int = 1
 
+    def float64_zeros(self, size: int) -> torch.Tensor:
+        """For a task whose figures need float64, which some devices lack."""
+        try:
+            return torch.zeros(size, dtype=torch.float64, device=self.device)
+        except TypeError:
+            raise obo.OptionError(
+                f"This task needs float64, which the device {self.device} lacks. Use the CPU."
+            ) from None
+
     def generator(self, purpose: str, index: int = 0) -> torch.Generator:
         """A CPU generator that depends only on the seed and the arguments, so not on the rank."""
         entropy = np.random.SeedSequence([self.seed, zlib.crc32(purpose.encode()), index])

@@ -20,7 +20,7 @@ VARIANTS = [
     ("aid", {"linear": "dense"}),
     ("aid", {"linear": "neumann"}),
     ("aid", {"linear": ("nystrom", {"rank": 2})}),
-    ("aid", {"inner": "newton"}),
+    ("aid", {"inner": "newton", "inner_lr": None}),
     ("aid", {"outer": ADAM, "inner": ("torch", {"optimizer": "SGD", "momentum": 0.5})}),
     ("aobo", {"tol": 1e-3}),
     ("itd", {"inner": "adam", "inner_lr": 0.05, "truncate": 3}),

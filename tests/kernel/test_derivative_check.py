@@ -148,8 +148,17 @@ def test_a_kernel_without_float64_is_checked_in_its_own_dtype():
     assert "second derivative" in str(check(between(Apply(Float32Only.apply))))
 
 
+def test_a_stock_layer_that_stops_a_gradient_is_named():
+    def look_up(a, table):
+        return table((a[..., 0] > 0).long())
+
+    assert "padding_idx" in str(check(between(Apply(look_up, nn.Embedding(2, 4, padding_idx=0)))))
+
+
 def test_a_missing_or_non_finite_derivative_is_explained():
-    assert "EmbeddingBag has no second derivative" in str(check(bag()))
+    assert check(bag()).ok
+    distances = between(Apply(lambda a: a * torch.pdist(a[0]).sum()))
+    assert "pdist_backward has no second derivative" in str(check(distances))
     result = check(between(Apply(lambda a: (0 * a).sqrt())))
     assert not result.ok
     assert "is not finite" in str(result)

@@ -1,5 +1,6 @@
 """The command line on two gloo processes, over loopback."""
 
+import contextlib
 import os
 import signal
 import socket
@@ -15,9 +16,12 @@ LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return str(probe.getsockname()[1])
+    # Below the range from which the system numbers connections, which could take it meanwhile.
+    for port in range(20_000 + os.getpid() % 10_000, 32_000):
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return str(port)
+    raise AssertionError("No port is free.")
 
 
 @pytest.fixture

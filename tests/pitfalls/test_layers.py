@@ -248,9 +248,6 @@ def first_layer_checkpointed():
 @pytest.mark.parametrize(
     ("build", "message"),
     [
-        (bag, "EmbeddingBag.*Use Embedding"),
-        (lambda: bag(mode="sum"), "EmbeddingBag.*Use Embedding"),
-        (lambda: bag(sparse=True), "EmbeddingBag.*Use Embedding"),
         (lambda: checkpointed(nn.Linear(4, 4), reentrant=True), "reentrant.*use_reentrant=False"),
         (first_layer_checkpointed, "reentrant.*use_reentrant=False"),
     ],
@@ -262,6 +259,12 @@ def test_a_layer_without_a_second_derivative_is_named_with_a_way_round(build, me
     with pytest.raises(obo.ProblemError, match=message):
         feed(optimizer, [0], shape=(4, 3))
     assert_identical(model.state_dict(), before)
+
+
+@both_estimators
+@pytest.mark.parametrize("settings", [{}, {"mode": "sum"}, {"sparse": True}])
+def test_embedding_bag(settings, name):
+    assert error_of_second_round(lambda: bag(**settings), name, False, torch.float64) < 1e-6
 
 
 @both_estimators

@@ -105,9 +105,9 @@ def shared_layer():
     return layer, nn.Sequential(layer)
 
 
-def frozen_in_y():
-    model = nn.Linear(2, 2)
-    return model.bias.requires_grad_(False), model
+def buffer_in_y():
+    model = nn.BatchNorm1d(2)
+    return model.running_mean, model
 
 
 @pytest.mark.parametrize(
@@ -118,8 +118,8 @@ def frozen_in_y():
         (lambda: (torch.ones(1), nn.Linear(1, 1).requires_grad_(False)), "y is empty"),
         (lambda: (t := torch.ones(1), {"w": t}), r"x and y\['w'\] are the same tensor"),
         (lambda: (t := torch.ones(4), t[2:]), "x and y .* share memory"),
-        (shared_layer, r"x\['\w+'\] and y\['0.\w+'\] are the same tensor"),
-        (frozen_in_y, r"x is the same tensor as y\['bias'\]"),
+        (shared_layer, "y is empty"),
+        (buffer_in_y, r"x is the same tensor as y\['running_mean'\]"),
         (lambda: (torch.tensor([2]), torch.ones(1)), "x must .* integer .*int64"),
         (lambda: (torch.ones(1), [torch.ones(1) * 1j]), r"y\['0'\] must have a real"),
         (lambda: (torch.ones(1), torch.ones(1, device="meta")), "y must .* device meta"),
@@ -294,6 +294,7 @@ def test_half_precision_works_and_the_state_stays_float32(how, name, compiled):
     context = torch.autocast("cpu") if how == "autocast" else contextlib.nullcontext()
     with context:
         feed(optimizer, [0], dtype=dtype)
+    seen.clear()  # The first round also tests its derivatives, in float64.
     twin.load_state_dict(model.state_dict())
     lower, upper = regression_batch(2, dtype=dtype), regression_batch(3, dtype=dtype)
     expected = getattr(Reference(reweighting(), x, twin, lower, upper), name)()

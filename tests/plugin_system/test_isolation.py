@@ -158,3 +158,21 @@ def test_a_plugin_can_be_registered_without_packaging():
     obo.algorithm("aobo")
     registry.installed().register(Plugin(), provider="notebook")
     assert obo.part("stopping_rule", "notebook:mine", count=3) == parts.Steps(3)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("METADATA", None),
+        ("METADATA", b"Version: 1"),
+        ("entry_points.txt", b"[obo_framework]\nhalf"),
+        ("entry_points.txt", b"\xff"),
+    ],
+)
+def test_damaged_metadata_stops_nothing_else(install, tmp_path, name, content):
+    install("sound", rule("mine", 2))
+    install("damaged", rule("other", 3))
+    path = tmp_path / "damaged-1.0.dist-info" / name
+    path.unlink() if content is None else path.write_bytes(content)
+    assert obo.part("stopping_rule", "mine") == parts.Steps(2)
+    assert len(registry.installed().failures) == 1

@@ -60,7 +60,7 @@ def run(invocation: Invocation) -> None:
         out = ranks.by_leader(lambda: _out(invocation, stem, config))
         try:
             result = job.complete(out, resume=invocation.resume)
-        except KeyboardInterrupt, obo.DistributedError:
+        except KeyboardInterrupt, obo.DistributedError, OSError:
             again = f"obo run --resume --out {shlex.quote(str(out))}"
             display.say(f"Stopped. To go on from the last checkpoint: {again}", stderr=True)
             raise
@@ -122,7 +122,12 @@ def _shared_folder(
         out = ranks.by_leader(lambda: _out(invocation, stem, config))
         opened = folder.Folder(out).opened(config, resume=invocation.resume)
         ranks.by_leader(lambda: stack.enter_context(opened))
-        yield out, ranks
+        try:
+            yield out, ranks
+        except OSError:
+            again = f"repeat the command with --resume --out {shlex.quote(str(out))}"
+            display.say(f"Stopped. To go on from the last checkpoints, {again}", stderr=True)
+            raise
         if ranks.leads:
             display.say(f"Files: {out}")
 

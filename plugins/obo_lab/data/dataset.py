@@ -96,11 +96,22 @@ class Dataset:
 
     @functools.cached_property
     def fingerprint(self) -> int:
-        """A checksum of the labels and of each input's largest entry, to tell data sets apart."""
+        """A checksum of all the data, to tell data sets apart."""
+        checksum = zlib.crc32(repr(list(self.class_names)).encode())
+        for name, part in self.parts.items():
+            checksum = zlib.crc32(f"{name} {tuple(part.inputs.shape)}".encode(), checksum)
+            for tensor in (part.labels, part.inputs):
+                content = tensor.detach().cpu().contiguous().view(-1).view(torch.uint8)
+                checksum = zlib.crc32(content.numpy().data, checksum)
+        return checksum
+
+    @property
+    def format_1_fingerprint(self) -> int:
+        """What run folders of format 1 hold: a checksum of the labels and each input's maximum."""
         checksum = 0
         for part in self.parts.values():
             for column in (part.labels, part.inputs.detach().reshape(len(part), -1).amax(1)):
-                checksum = zlib.crc32(column.double().cpu().numpy().tobytes(), checksum)
+                checksum = zlib.crc32(column.cpu().double().numpy().tobytes(), checksum)
         return checksum
 
     def __repr__(self) -> str:

@@ -1,6 +1,8 @@
 """Fetch published files once, and verify them."""
 
 import os
+import shutil
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -11,7 +13,7 @@ from rich.console import Console
 from obo_lab.errors import DataError
 
 CACHE_VARIABLE = "OBO_DATA_DIR"
-_TIMEOUT_SECONDS = 30
+_TIMEOUT_SECONDS, _RETRIES = 30, 2
 
 
 def cache() -> Path:
@@ -43,14 +45,34 @@ def fetch(address: str, checksums: Mapping[str, str], directory: Path) -> None:
     with progress.Progress(*columns, console=Console(stderr=True)) as display:
         for name, checksum in checksums.items():
             downloader = pooch.HTTPDownloader(_Bar(display, name), timeout=_TIMEOUT_SECONDS)
+            # Pooch tries again after a wrong checksum, or any error of the connection or server.
+            source = pooch.create(
+                directory, address, registry={name: checksum}, retry_if_failed=_RETRIES
+            )
             try:
-                pooch.retrieve(address + name, checksum, name, directory, downloader=downloader)
+                _give_usual_mode(Path(source.fetch(name, downloader=downloader)))
             except (OSError, ValueError) as error:
-                wrong = type(error) is ValueError
-                reason = "it has the wrong checksum" if wrong else type(error).__name__
+                reason = _reason(error)
                 missing = [name for name in checksums if not (directory / name).exists()]
                 raise DataError(
                     f"Could not download {address}{name} ({reason}). Put these files from "
                     f"{address} in {directory}, or give their folder with --data-dir: "
                     f"{', '.join(missing)}."
                 ) from error
+
+
+def _reason(error: Exception) -> str:
+    if type(error) is ValueError:
+        return "it has the wrong checksum"
+    response = getattr(error, "response", None)
+    detail = getattr(error, "strerror", None)
+    if response is not None:
+        detail = f"{response.status_code} {response.reason}"
+    return f"{type(error).__name__}: {detail}" if detail else type(error).__name__
+
+
+def _give_usual_mode(path: Path) -> None:
+    """A download begins as a temporary file, which only its owner may read."""
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        (sample := Path(folder) / "sample").touch()
+        shutil.copymode(sample, path)

@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 import obo_framework as obo
+from obo_lab.data import parts_agree
 from obo_lab.data.dataset import Dataset, Samples
 from obo_lab.errors import DataError
 
@@ -83,12 +84,14 @@ def _dataset(arrays: dict[tuple[str, str], Array], name: str) -> Dataset:
     labels = {part: _labels(arrays[part, "labels"], part) for part in parts}
     if len({array.dtype.kind for array in labels.values()}) > 1:
         raise DataError("The labels are numbers in one part and strings in another.")
+    labels = parts_agree.labels(labels, {p: arrays[p, "labels"].shape[1:] for p in parts})
     classes = np.unique(np.concatenate(list(labels.values())))
+    inputs = parts_agree.inputs({part: _inputs(arrays[part, "inputs"], part) for part in parts})
     samples = {}
     for part in parts:
         try:
             numbered = np.searchsorted(classes, labels[part])
-            samples[part] = Samples(_inputs(arrays[part, "inputs"]), torch.from_numpy(numbered))
+            samples[part] = Samples(torch.from_numpy(inputs[part]), torch.from_numpy(numbered))
         except DataError as error:
             raise DataError(f"In the {part} part: {error}") from None
     return Dataset(
@@ -116,12 +119,13 @@ def _labels(labels: Array, part: str) -> Array:
     )
 
 
-def _inputs(inputs: Array) -> torch.Tensor:
+def _inputs(inputs: Array, part: str) -> Array:
     if inputs.dtype.kind not in "biuf" or not inputs.ndim or not inputs.size:
-        raise DataError(f"The inputs must be numbers; they are {inputs.dtype} {inputs.shape}.")
+        raise DataError(
+            f"The {part} inputs must be numbers; they are {inputs.dtype} {inputs.shape}."
+        )
     if inputs.ndim in (1, 3):
         inputs = inputs[:, None]
     elif inputs.ndim == 4 and inputs.shape[3] <= 4 < inputs.shape[1]:
         inputs = inputs.transpose(0, 3, 1, 2)  # Channels were last.
-    scale = 255 if inputs.dtype == np.uint8 else 1
-    return torch.from_numpy(np.ascontiguousarray(inputs, np.float32)) / scale
+    return inputs

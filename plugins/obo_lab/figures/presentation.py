@@ -140,4 +140,5 @@ def _sampling(experiment: Experiment) -> int:
 
 def save(figure: Figure, path: Path, title: str) -> None:
     figure.suptitle(plots.literal(title))
-    figure.savefig(path)
+    with files.writing(path):
+        figure.savefig(path)

@@ -19,7 +19,7 @@ def write_weights(
     columns = {
         "index": indices.tolist(),
         "label": labels,
-        "weight": logits.double().sigmoid().tolist(),
+        "weight": logits.cpu().double().sigmoid().tolist(),
     }
     if wrong is not None:
         columns["corrupted"] = wrong.int().tolist()
@@ -44,4 +44,5 @@ def plot_weights(
         axes[0].set(xlabel="round", ylabel="mean weight σ(w)")
         axes[0].legend(frameon=False)
     final.set(xlabel="final weight σ(w)", ylabel="samples")
-    figure.savefig(directory / "weights.png")
+    with files.writing(directory / "weights.png"):
+        figure.savefig(directory / "weights.png")

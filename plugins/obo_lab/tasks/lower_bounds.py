@@ -103,7 +103,7 @@ class _Trial(Trial):
 
         self._task = task
         self.problem = obo.Problem(upper=upper, lower=lower)
-        self.x = torch.zeros(task.dimension, dtype=torch.float64, device=context.device)
+        self.x = context.float64_zeros(task.dimension)
         self.y = torch.zeros_like(self.x)
 
     def batches(self, index: int) -> tuple[None, Tensor]:

@@ -60,7 +60,7 @@ class SyntheticTrial(Trial):
         self._task = task
         self.problem = obo.Problem(upper=upper, lower=lower)
         blocks = task.block_of(task.rounds - 1)
-        self.x = torch.zeros(blocks, dtype=torch.float64, device=context.device)
+        self.x = context.float64_zeros(blocks)
         self.y = self.x.new_zeros(1)
 
     def batches(self, index: int) -> tuple[Any, Any]:

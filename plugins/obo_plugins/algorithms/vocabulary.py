@@ -71,4 +71,6 @@ def _part(kind: str, slot: str, options: Any, default: str) -> Any:
     part = obo.as_part(kind, chosen, slot, **({} if lr is None else {"lr": lr}))
     if lr is not None and getattr(part, "lr", lr) != lr:
         raise obo.OptionError(f"{slot}_lr={lr!r} contradicts {slot}={part!r}. Give only one.")
+    if lr is not None and not hasattr(part, "lr") and slot != "linear":
+        raise obo.OptionError(f"{slot}_lr has no effect: {type(part).__name__} has no step size.")
     return part

@@ -4,7 +4,6 @@ import attrs
 
 import obo_framework as obo
 from obo_framework import options
-from obo_plugins.estimators.differences import change_in_x_gradient
 
 
 @attrs.frozen
@@ -26,7 +25,7 @@ class FiniteDifference(obo.Estimator):
         direct, in_y = site.losses.upper.gradient(x, y)
         length = obo.norm(in_y)
         shift = self.distance * (in_y / length.where(length > 0, 1))
-        change = change_in_x_gradient(lower, x, y - shift, y + shift)
+        change = lower.gradient_change(x, y - shift, y + shift)
         # The report and BatchNorm's statistics come from the last evaluation, so end at y itself.
         lower.value(x, y)
         hypergradient: obo.Vector = direct - self.lr * length / (2 * self.distance) * change

@@ -4,7 +4,6 @@ import attrs
 
 import obo_framework as obo
 from obo_framework import options
-from obo_plugins.estimators.differences import change_in_x_gradient
 
 PENALTY = 10.0
 
@@ -34,4 +33,4 @@ class Penalty(obo.Estimator):
         direct, _ = upper.gradient(site.x, shadow)
         # The report has the last evaluation, and the loss at y' would flatter the user's y.
         upper.value(site.x, site.y)
-        return direct + self.penalty * change_in_x_gradient(lower, site.x, site.y, shadow)
+        return direct + self.penalty * lower.gradient_change(site.x, site.y, shadow)

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 import obo_framework as obo
-from obo_plugins.linear.direct import Direct, rows_of
+from obo_plugins.linear.direct import Direct, in_float64, rows_of
 
 MAX_UNKNOWNS = 10_000
 
@@ -31,7 +31,7 @@ class Dense(Direct):
 
 
 def _solve(matrix: Tensor, rhs: Tensor) -> tuple[Tensor, Tensor]:
-    wide, b = matrix.double(), rhs.double()[:, None]
+    wide, b = in_float64(matrix), in_float64(rhs)[:, None]
     factor, failed = torch.linalg.cholesky_ex(wide)
     if not matrix.isfinite().all():  # For the kernel to report; LAPACK would raise its own error.
         solution = torch.full_like(b, torch.nan)
@@ -42,4 +42,4 @@ def _solve(matrix: Tensor, rhs: Tensor) -> tuple[Tensor, Tensor]:
         solution = vectors[:, kept] / sizes[kept] @ (vectors[:, kept].T @ b)
     else:
         solution = torch.cholesky_solve(b, factor)
-    return solution[:, 0].to(rhs.dtype).contiguous(), failed > 0
+    return solution[:, 0].to(rhs.dtype).to(rhs.device).contiguous(), (failed > 0).to(rhs.device)

@@ -21,6 +21,11 @@ class Direct(obo.LinearSolver):
         return iterate
 
 
+def in_float64(tensor: Tensor) -> Tensor:
+    """A tensor for factoring. Apple's GPUs have no float64, so theirs goes to the CPU."""
+    return (tensor.cpu() if tensor.device.type == "mps" else tensor).double()
+
+
 def rows_of(system: obo.LinearSystem, indices: Tensor) -> Tensor:
     """These rows of H, at one product each."""
     size = len(system.rhs)

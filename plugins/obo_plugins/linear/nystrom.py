@@ -6,7 +6,7 @@ from torch import Tensor
 
 import obo_framework as obo
 from obo_framework import options
-from obo_plugins.linear.direct import Direct, rows_of
+from obo_plugins.linear.direct import Direct, in_float64, rows_of
 
 
 @attrs.frozen
@@ -40,8 +40,8 @@ def _draw(rhs: Tensor, rank: int) -> Tensor:
 def _solve(rows: Tensor, indices: Tensor, rhs: Tensor, rho: float | None) -> tuple[Tensor, Tensor]:
     if not rows.isfinite().all():  # For the kernel to report; LAPACK would raise its own error.
         return torch.full_like(rhs, torch.nan), rhs.new_zeros((), dtype=torch.bool)
-    rows, b = rows.double(), rhs.double()
-    values, vectors = torch.linalg.eigh(rows[:, indices])
+    rows, b = in_float64(rows), in_float64(rhs)
+    values, vectors = torch.linalg.eigh(rows[:, indices.to(rows.device)])
     rounding = len(indices) * torch.finfo(rhs.dtype).eps * values.abs().max()
     kept = values > rounding
     if rho is None:
@@ -54,4 +54,4 @@ def _solve(rows: Tensor, indices: Tensor, rhs: Tensor, rho: float | None) -> tup
     solution = basis @ (along / (singular.square() + rho))
     if len(singular) < len(b):
         solution = solution + (b - basis @ along) / rho
-    return solution.to(rhs.dtype), values[0] < -rounding
+    return solution.to(rhs.dtype).to(rhs.device), (values[0] < -rounding).to(rhs.device)

@@ -22,8 +22,8 @@ _BEGIN, _END = 0.15, 0.3
 _WEIGHT = 0.2
 #: Beyond this, extrapolation would overshoot for long after the drift has turned.
 _MOST_EXTRAPOLATION = 0.9
-#: Extrapolation fades unless drift renews it.
-_FADING = 0.99
+#: Extrapolation fades unless drift renews it, and sooner once there is nothing left to correct.
+_FADING, _IDLE_FADING = 0.99, 0.9
 #: CG cuts the residual to this share. The warm start carries the rest on to the next round.
 _TOLERANCE = 0.03
 #: A step below this share of the solution is harmless, and its fate is mostly rounding.
@@ -60,7 +60,9 @@ class Tracking(NamedTuple):
     def observe(self, residual: obo.Vector) -> Tracking:
         """Take in a new round's residual, before any correction."""
         lost = ratio(self.expected - self.probe.dot(residual), self.scale).clamp(-1, 2)
-        extrapolation = (_FADING * self.extrapolation).sub(lost, alpha=_WEIGHT)
+        kept = self.extrapolation
+        kept = torch.where(self.scale.bool(), _FADING * kept, _IDLE_FADING * kept)
+        extrapolation = kept.sub(lost, alpha=_WEIGHT)
         return self._replace(
             noise=torch.lerp(self.noise, lost, _WEIGHT),
             extrapolation=extrapolation.clamp(0, _MOST_EXTRAPOLATION),

@@ -1,6 +1,7 @@
 """Newton's method, for solving the lower problem accurately."""
 
 import attrs
+import torch
 from torch import Tensor
 
 import obo_framework as obo
@@ -39,4 +40,8 @@ class Newton(obo.InnerSolver):
             return obo.Measure((~enough).to(y.dtype))
 
         (length,) = obo.loop(lambda c: (c[0] / 2,), (y.new_ones(1),), _BACKTRACKING, shortfall)
+        # A step that was cut to nothing would pass for convergence.
+        negligible = torch.finfo(y.dtype).eps ** 0.5 * obo.norm(y)
+        whole = obo.norm(direction)
+        obo.flag(obo.Status.STALLED, (length[0] * whole <= negligible) & (whole > 100 * negligible))
         return y - length * direction, state

@@ -12,8 +12,11 @@ from obo_plugins.steps.moments import Clipper, divisor, ratio
 
 #: A hypergradient is cut to so many times the usual norm. Few that are not outliers reach it.
 _CLIP = 5.0
-#: The longest move of an entry, in typical moves. An entry that is seldom in a batch needs room.
-_LONGEST = 10.0
+#: The longest move of a scalar, in typical moves. It matches the clipping.
+_LONGEST = 5.0
+#: An entry of a tensor of n has n ** 0.25 times the room of a scalar, up to this. It may be seldom
+#: in a batch, and it changes the losses less.
+_MOST_ROOM = 4.0
 #: What a constraint cancels counts for this share at least, or steps would outgrow the precision.
 _FLOOR = 1e-4
 #: The most that its spread adds to a tensor's scale. A layer's weights move together, and add up.
@@ -26,7 +29,7 @@ _NEUTRAL = -0.15
 #: Small enough for x to settle to five digits, and nine good periods from full speed.
 _LEAST_GAIN = 1e-4
 #: A steady hypergradient is divided by so many times its recent mean. y and v lag behind x, and
-#: at more than half the pace x overshoots before they can tell.
+#: at more than half the pace a scalar overshoots before they can tell.
 _STEADY = 2.0
 #: The weight of a round in that mean.
 _RECENT = 0.1
@@ -53,14 +56,16 @@ class State(NamedTuple):
     mean: obo.Vector
     mean_square: obo.Vector
     review: Review
+    room: obo.Vector
 
 
 @attrs.frozen
 class Normalized(obo.OuterUpdate):
     """RMSprop on the gradient mapping, with steps in proportion to each tensor's own scale.
 
-    An entry typically moves by ``lr`` times that scale in a round, and never by more than ten
-    times as much. A tensor that swings to and fro is slowed down.
+    An entry typically moves by ``lr`` times that scale in a round, and never by more than 5
+    times as much if it is a scalar, or 20 times in a large tensor. A tensor that swings to and
+    fro is slowed down.
     """
 
     state_format = 2
@@ -72,7 +77,8 @@ class Normalized(obo.OuterUpdate):
         zeros, scales = torch.zeros_like(vector), _scales(vector, layout)
         scales = torch.where(scales > 0, scales, 1)
         review = Review(_spread(scales, layout), scales, torch.ones_like(scales), vector, zeros)
-        return State(Clipper.first(vector), zeros, zeros, review)
+        room = vector.new_tensor(layout.sizes).pow(0.25).clamp_max(_MOST_ROOM)
+        return State(Clipper.first(vector), zeros, zeros, review, _spread(room, layout))
 
     def update(
         self,
@@ -86,7 +92,8 @@ class Normalized(obo.OuterUpdate):
         is_due = clipper.rounds % _PERIOD == 0
         review = obo.when(is_due, lambda last: _reviewed(last, x, layout), state.review)
         typical, size = self.lr * review.unit, gradient.abs()
-        usual = torch.maximum(state.mean_square.sqrt(), _STEADY * state.mean.abs())
+        steady, recent = (_STEADY / state.room).clamp_min(1), state.mean.abs()
+        usual = torch.maximum(state.mean_square.sqrt(), steady * recent)
         usual = torch.where(usual > 0, usual, size)
         step = prox.admissible(typical / divisor(usual))
         mapping, move = gradient, -step * gradient
@@ -94,15 +101,15 @@ class Normalized(obo.OuterUpdate):
             move = prox(x + move, step) - x
             mapping = -ratio(move, step)
             mapping = torch.where(mapping.abs() < _FLOOR * size, _FLOOR * gradient, mapping)
-        longest = _LONGEST * typical
+        longest = _LONGEST * state.room * typical
         # Cutting a move short may leave the constraint's set. A step of zero only projects.
         x = prox(x + move.clamp(-longest, longest), 0.0)
         mean = torch.lerp(state.mean, mapping, weight.clamp_min(_RECENT))
         # A mapping that repeats itself shows its size at once, and an old peak can be forgotten.
-        repeats = (mapping - state.mean).abs() < _ALIKE * state.mean.abs()
-        weight = torch.maximum(weight, 2 * _RECENT * repeats)
+        repeats = (mapping - state.mean).abs() < _ALIKE * recent
+        weight = torch.where(repeats, weight.clamp_min(2 * _RECENT), weight)
         mean_square = torch.lerp(state.mean_square, mapping.square(), weight)
-        return x, State(clipper, mean, mean_square, review)
+        return x, State(clipper, mean, mean_square, review, state.room)
 
 
 def _scales(x: obo.Vector, layout: obo.Layout) -> Tensor:

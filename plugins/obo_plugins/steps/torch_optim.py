@@ -15,6 +15,9 @@ from obo_plugins.steps.first_order import FirstOrder
 from obo_plugins.steps.torch_metrics import STEP_SIZES, unscaled
 from obo_plugins.steps.torch_schedule import Playback, settings_of
 
+#: Optimizers keep these on the CPU, so that reading them waits for no GPU, unless they are fused.
+_COUNTERS = ("step", "mu_product")
+
 
 def _factory_field(module: Any, base: type, default: Any) -> Any:
     """A field for a class in a module, or its name there, or a function that stands for one."""
@@ -62,7 +65,7 @@ class TorchOptim(FirstOrder):
 
     Args:
         optimizer: The class, such as ``torch.optim.AdamW``, or its name.
-        lr: The step size of every tensor whose group does not set one.
+        lr: The step size of every tensor whose group does not set one. By default the class's own.
         groups: Settings by tensor name, prefix or glob, as in ``{"*.bias": {"weight_decay": 0}}``.
             A tensor joins the first group that matches it, or else a last group of the rest.
         scheduler: A class from ``torch.optim.lr_scheduler``, its name, or a function from an
@@ -90,7 +93,7 @@ class TorchOptim(FirstOrder):
     def __init__(
         self,
         optimizer: Any,
-        lr: obo.Setting = 1e-3,
+        lr: obo.Setting = None,
         *,
         groups: Mapping[str, Mapping[str, Any]] | None = None,
         scheduler: Any = None,
@@ -100,12 +103,15 @@ class TorchOptim(FirstOrder):
     ) -> None:
         self.__attrs_init__(
             optimizer=optimizer,
-            lr=lr,
+            lr=1e-3 if lr is None else lr,
             groups=_tables("TorchOptim.groups", groups or {}),
             scheduler=scheduler,
             scheduler_options=_table("TorchOptim.scheduler_options", scheduler_options or {}),
             settings=_table("TorchOptim.settings", {**(settings or {}), **more_settings}),
         )
+        own = obo.parameters_of(self.optimizer).get("lr")
+        if lr is None and own and obo.schedules.is_number(own.default):
+            object.__setattr__(self, "lr", float(own.default))
         self._refuse_what_cannot_work()
 
     def _refuse_what_cannot_work(self) -> None:
@@ -125,7 +131,9 @@ class TorchOptim(FirstOrder):
             for key in (key for own in (self.settings, *self.groups.values()) for key in own):
                 if key not in names:
                     raise obo.OptionError(obo.unknown("setting of the optimizer", key, names))
-        self._try_out([[torch.ones(2, 2)] for _ in range(len(self.groups) + 1)])
+        if not any(own.get("capturable") for own in (self.settings, *self.groups.values())):
+            # A capturable optimizer works only on the device of x and y, and `init` tries it there.
+            self._try_out([[torch.ones(2, 2)] for _ in range(len(self.groups) + 1)])
 
     def _try_out(self, members: Sequence[list[Tensor]]) -> None:
         """Take one step on dummies, so that a bad setting is refused before any round."""
@@ -139,7 +147,14 @@ class TorchOptim(FirstOrder):
             optimizer.step()
             if self.scheduler:
                 self._build_scheduler().get_last_lr()
-        except (TypeError, ValueError, RuntimeError, AttributeError, KeyError) as error:
+        except (
+            TypeError,
+            ValueError,
+            RuntimeError,
+            AttributeError,
+            KeyError,
+            AssertionError,
+        ) as error:
             name = getattr(self.optimizer, "__name__", self.optimizer)
             raise obo.OptionError(f"TorchOptim cannot use {name} like this: {error}") from None
 
@@ -161,7 +176,22 @@ class TorchOptim(FirstOrder):
     def metric(self) -> obo.Metric:
         if self.optimizer is torch.optim.SGD and not self.groups:
             return "scalar"
-        return "diagonal" if self.optimizer in STEP_SIZES else "general"
+        if self.optimizer in STEP_SIZES:
+            return "diagonal"
+        return "general" if self._mixes_entries() else "entrywise"
+
+    def _mixes_entries(self) -> bool:
+        """Whether a steady gradient moves some entry uphill, as under Muon or Shampoo."""
+        gradient = torch.tensor([[4.0, 3.0, 1.0], [3.0, 0.2, -0.1], [1.0, 2.0, 0.01]], device="cpu")
+        members = [[torch.zeros_like(gradient)] for _ in range(len(self.groups) + 1)]
+        optimizer = self._build(members, 0.01)
+        for group in optimizer.param_groups:
+            group["capturable"] = False
+        for _ in range(5):
+            for (dummy,) in members:
+                dummy.grad = gradient.clone()
+            optimizer.step()
+        return any((dummy * gradient > 0).any() for (dummy,) in members)
 
     def init(self, vector: obo.Vector, layout: obo.Layout) -> obo.State:
         self._try_out(self._grouped([vector.new_ones([1] * len(s)) for s in layout.shapes], layout))
@@ -197,15 +227,25 @@ class TorchOptim(FirstOrder):
         for shadow, piece in zip(shadows, layout.split(gradient.clone()), strict=True):
             shadow.grad = piece
         optimizer = self._build(self._grouped(shadows, layout), float(lr))
+        on_device = {
+            id(shadow)
+            for group in optimizer.param_groups
+            for shadow in group["params"]
+            if group.get("fused") or group.get("capturable")
+        }
         for shadow, moments in zip(shadows, state.get("moments", ()), strict=False):
-            optimizer.state[shadow] = {k: _copy(k, v, point.device) for k, v in moments.items()}
+            home = point.device if id(shadow) in on_device else torch.device("cpu")
+            optimizer.state[shadow] = {
+                key: _copy(value, home if key in _COUNTERS else point.device)
+                for key, value in moments.items()
+            }
         if self.scheduler:
             scheduled = self._playback.after(int(completed), layout, self._build_scheduler)
             for group, settings in zip(optimizer.param_groups, scheduled, strict=True):
                 group.update(settings)
         given = settings_of(optimizer)
         for group, kept in zip(optimizer.param_groups, state.get("groups", ()), strict=False):
-            group.update({key: _copy(key, value, point.device) for key, value in kept.items()})
+            group.update({key: _copy(value, point.device) for key, value in kept.items()})
         optimizer.step()
         following = obo.HostState(
             moments=[dict(optimizer.state[shadow]) for shadow in shadows],
@@ -232,8 +272,5 @@ class TorchOptim(FirstOrder):
         return layout.join([sizes[id(shadow)] for shadow in shadows])
 
 
-def _copy(key: str, value: Any, device: torch.device) -> Any:
-    """Optimizers keep these counters on the CPU, so that reading them does not wait for a GPU."""
-    if not isinstance(value, Tensor):
-        return copy.deepcopy(value)
-    return value.to("cpu" if key in ("step", "mu_product") else device, copy=True)
+def _copy(value: Any, device: torch.device) -> Any:
+    return value.to(device, copy=True) if isinstance(value, Tensor) else copy.deepcopy(value)

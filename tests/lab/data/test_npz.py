@@ -71,3 +71,49 @@ def test_a_truncated_file_is_named(tmp_path):
     (path := tmp_path / "own.npz").write_bytes(path.read_bytes()[:100])
     with pytest.raises(DataError, match=r"own\.npz: It is truncated"):
         data.load(path)
+
+
+def test_labels_that_differ_only_in_case_or_spaces_take_the_training_part_s_spelling(tmp_path):
+    loaded = load(tmp_path, x=X[:2], y=["cat", "Dog"], x_val=X[:2], y_val=["dog ", "CAT"])
+    assert loaded.class_names == ["Dog", "cat"]
+    assert loaded.validation.labels.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("other", [lambda p: p.astype("float32"), lambda p: p / 255, np.int64])
+def test_pixels_in_two_dtypes_get_one_scale(tmp_path, other):
+    pixels = np.random.default_rng(0).integers(256, size=(4, 6, 5), dtype=np.uint8)
+    loaded = load(tmp_path, x=other(pixels), y=Y, x_val=pixels, y_val=Y)
+    torch.testing.assert_close(loaded.train.inputs, loaded.validation.inputs)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.int64])
+def test_a_large_offset_costs_no_precision(tmp_path, dtype):
+    stamps = (X + np.array([1.7e12, 0])).astype(dtype)
+    loaded = load(tmp_path, x=stamps, y=Y, x_val=stamps + 1, y_val=Y)
+    assert loaded.train.inputs[:, 1].tolist() == X[:, 1].tolist()
+    assert loaded.validation.inputs[:, 0].tolist() == [-2, 0, 2, 4]
+
+
+MANY, THEIRS = np.tile(X, (6, 1)), np.tile(Y, 6)
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"y_val": THEIRS + 1}, r"y_val has the classes \[1, 2, 3\]"),
+        ({"y": np.eye(3)[THEIRS], "y_val": THEIRS * 2}, "y_val has the classes"),
+        ({"y": THEIRS.astype(str), "y_val": np.array(list("abc"))[THEIRS]}, "y_val has the"),
+        ({"x_val": MANY * 255}, "x_val is on another scale"),
+        ({"x": MANY.astype("uint8"), "x_val": MANY - 3}, "uint8"),
+    ],
+)
+def test_parts_whose_meaning_is_in_doubt_are_refused(tmp_path, arrays, message):
+    with pytest.raises(DataError, match=message):
+        load(tmp_path, **{"x": MANY, "y": THEIRS, "x_val": MANY, "y_val": THEIRS} | arrays)
+
+
+@pytest.mark.parametrize("changed", [{"x": X - np.eye(4, 2) * [1, 0]}, {"y": Y + 5}])
+def test_any_change_gives_another_fingerprint(tmp_path, changed):
+    first = load(tmp_path, x=X, y=Y).fingerprint
+    assert load(tmp_path, x=X, y=Y).fingerprint == first
+    assert load(tmp_path, **{"x": X, "y": Y} | changed).fingerprint != first

@@ -165,3 +165,20 @@ def test_digits():
     digits = data.load("digits")
     assert (len(digits.train) + len(digits.test), digits.classes) == (1797, 10)
     assert (digits.train.inputs.shape[1:], digits.train.inputs.max()) == ((1, 8, 8), 1)
+
+
+def test_a_download_is_tried_again_and_gets_the_usual_mode(tmp_path, monkeypatch):
+    answers, serve = iter([503]), Quiet.do_GET
+    monkeypatch.setattr(
+        Quiet, "do_GET", lambda self: self.send_error(503) if next(answers, 0) else serve(self)
+    )
+    assert_samples(data.load("mnist", tmp_path / "own").train, 1)
+    (usual := tmp_path / "usual").touch()
+    modes = {path.stat().st_mode for path in (tmp_path / "own/mnist").iterdir()}
+    assert modes == {usual.stat().st_mode}
+
+
+def test_a_failed_download_gives_the_http_status(tmp_path, monkeypatch):
+    monkeypatch.setattr(Quiet, "do_GET", lambda self: self.send_error(403))
+    with pytest.raises(DataError, match="403 Forbidden"):
+        data.load("mnist", tmp_path / "own")
