@@ -1,7 +1,9 @@
 """The batches of a round."""
 
 import copy
+import dataclasses
 import enum
+import io
 import itertools
 import sys
 from collections import UserDict
@@ -18,7 +20,7 @@ from obo_framework.trees import take_apart
 
 _ATOMS = {Tensor, type(None), str, int, float, bool}
 #: Their objects are values, like tensors, and are not looked into.
-_ARRAY_LIBRARIES = ("numpy", "scipy", "pandas", "polars", "pyarrow", "PIL")
+_ARRAY_LIBRARIES = ("torch", "numpy", "scipy", "pandas", "polars", "pyarrow", "PIL")
 
 
 class Batches(NamedTuple):
@@ -27,7 +29,7 @@ class Batches(NamedTuple):
 
     @staticmethod
     def of(lower: Any, upper: Any) -> Batches:
-        """The user's batches, with each iterator in them made repeatable."""
+        """The user's batches, with each iterator and generator in them made repeatable."""
         if _is_plain(lower) and _is_plain(upper):
             return Batches(lower, upper)
         replays: dict[int, Replay] = {}
@@ -75,7 +77,12 @@ def _is_plain(batch: Any) -> bool:
 
 
 def _repeatable(leaf: Any, replays: dict[int, Replay]) -> Any:
-    if not isinstance(leaf, Iterator):
+    if isinstance(leaf, torch.Generator):
+        # Evaluations draw from copies, so the user's own moves on to a new stream.
+        start = leaf.clone_state()
+        leaf.manual_seed(int(torch.randint(2**62, (), generator=leaf, device=leaf.device)))
+        return start
+    if not isinstance(leaf, Iterator) or isinstance(leaf, io.IOBase):
         return leaf
     if id(leaf) not in replays:
         replays[id(leaf)] = Replay(leaf)
@@ -99,12 +106,13 @@ def _fields(leaf: Any) -> dict[str, Any] | None:
     if kind in _ATOMS or isinstance(leaf, Tensor | Iterator | Replay | enum.Enum) or callable(leaf):
         return None
     package = kind.__module__.partition(".")[0]
-    if package in sys.stdlib_module_names and kind not in (SimpleNamespace, UserDict):
+    is_record = dataclasses.is_dataclass(kind) or kind in (SimpleNamespace, UserDict)
+    if not is_record and (package in sys.stdlib_module_names or package in _ARRAY_LIBRARIES):
         return None
-    state = object.__getstate__(leaf) if package not in _ARRAY_LIBRARIES else None
+    state: Any = object.__getstate__(leaf)  # Its attributes, or those and its slots.
     if state is None:
-        return {} if hasattr(leaf, "__dict__") and package not in _ARRAY_LIBRARIES else None
-    return {**(state[0] or {}), **state[1]} if isinstance(state, tuple) else dict(state)  # type: ignore[call-overload]
+        return {} if hasattr(leaf, "__dict__") else None
+    return {**(state[0] or {}), **state[1]} if isinstance(state, tuple) else dict(state)
 
 
 def _rebuilt(tree: Any, change: Callable[[Any], Any], copies: dict[int, Any] | None = None) -> Any:

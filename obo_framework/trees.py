@@ -11,7 +11,8 @@ from torch.utils import _pytree as pytree
 type Builder = Callable[[Sequence[Any]], Any]
 
 if frozendict not in pytree.SUPPORTED_NODES:
-    pytree.register_pytree_node(
+    # The public function also tells optree, if that is installed, which refuses a type it knows.
+    pytree._private_register_pytree_node(
         frozendict,
         lambda table: (list(table.values()), list(table)),
         lambda values, keys: frozendict(zip(keys, values, strict=True)),

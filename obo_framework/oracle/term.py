@@ -118,6 +118,8 @@ class Term:
         scene = self.scene
         if scene.repeated_seed is not None:
             reseed(scene.repeated_seed, scene.y.layout.device)
+        # What a module caches of x must show a graph, or it would be kept as a constant.
+        track_x = track_x or bool(scene.x.modules or scene.x.guests)
         x, y = x.detach().requires_grad_(track_x), y.detach().requires_grad_()
         x_tensors, y_tensors = scene.x.stand_ins(x), scene.y.stand_ins(y)
         if self.level == "upper" and 0 < len(scene.determined) < len(y_tensors):

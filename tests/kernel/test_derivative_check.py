@@ -9,7 +9,7 @@ from torch import nn
 from torch.autograd.function import once_differentiable
 
 import obo_framework as obo
-from pitfall_models import MODELS, Apply, bag, between
+from pitfall_models import MODELS, Apply, StoresItsSlope, bag, between
 from pitfall_tools import assert_identical, q_problem, regression_batch, reweighting
 
 
@@ -82,17 +82,6 @@ class OnceDifferentiable(torch.autograd.Function):
         return ctx.saved_tensors[0].cos() * cotangent
 
 
-class StoresItsSlope(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx, a):
-        ctx.slope = a.cos()
-        return a.sin()
-
-    @staticmethod
-    def backward(ctx, cotangent):
-        return ctx.slope * cotangent
-
-
 class Float32Only(StoresItsSlope):
     @staticmethod
     def forward(ctx, a):
@@ -157,8 +146,8 @@ def test_a_stock_layer_that_stops_a_gradient_is_named():
 
 def test_a_missing_or_non_finite_derivative_is_explained():
     assert check(bag()).ok
-    distances = between(Apply(lambda a: a * torch.pdist(a[0]).sum()))
-    assert "pdist_backward has no second derivative" in str(check(distances))
+    margins = between(Apply(lambda a: a * F.multi_margin_loss(a[0], torch.arange(4))))
+    assert "multi_margin_loss_backward has no second derivative" in str(check(margins))
     result = check(between(Apply(lambda a: (0 * a).sqrt())))
     assert not result.ok
     assert "is not finite" in str(result)

@@ -10,7 +10,7 @@ from torch import nn
 import obo_framework as obo
 from obo_framework.oracle.substitutions import NeedsThirdOrder, Substitutions
 from obo_plugins import GradientDescent, TorchOptim
-from pitfall_models import MODELS, Apply, between
+from pitfall_models import MODELS, Apply, StoresItsSlope, between
 from pitfall_tools import feed, relative_error, reweighting
 
 LABELS, BITS = torch.tensor([0, 2, -100, 1]), torch.eye(4, 3).double()
@@ -120,19 +120,8 @@ def test_the_first_round_raises_no_false_alarm(model, dtype):
     assert warnings_of((MODELS | more)[model](), dtype=dtype) == []
 
 
-class Detaching(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx, a):
-        ctx.slope = a.cos()
-        return a.sin()
-
-    @staticmethod
-    def backward(ctx, cotangent):
-        return ctx.slope * cotangent
-
-
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-@pytest.mark.parametrize("function", [Detaching.apply, lambda a: a / a.norm(dim=0).detach()])
+@pytest.mark.parametrize("function", [StoresItsSlope.apply, lambda a: a / a.norm(dim=0).detach()])
 def test_wrong_second_derivatives_give_one_warning(function, dtype):
     (message,) = warnings_of(between(Apply(function)), dtype=dtype)
     assert "second derivatives differ" in message

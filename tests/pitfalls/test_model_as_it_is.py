@@ -113,6 +113,36 @@ def test_a_module_s_caches_stay_current_and_its_state_advances_once_a_round():
     assert (model.doubled, model.calls, model.seen) == (None, 2, 12)
 
 
+def test_a_cache_in_x_s_module_stays_current():
+    def run(kind):
+        torch.manual_seed(0)
+        x, y = kind(3, 3), nn.Linear(3, 2)
+
+        def loss(x, y, batch):
+            return (y(x(batch[0])) - batch[1]).square().mean()
+
+        feed(obo.Optimizer(obo.Problem(lower=loss, upper=loss), "darts", x=x, y=y), range(3))
+        return x.weight
+
+    torch.testing.assert_close(run(Remembering), run(nn.Linear))
+
+
+def test_a_generator_in_a_batch_repeats_within_a_round_and_moves_on_between_rounds():
+    generator, rounds = torch.Generator().manual_seed(0), []
+
+    def lower(x, y, generator):
+        rounds[-1].add(draw := torch.rand((), generator=generator).item())
+        return (y - draw * x) ** 2
+
+    problem = obo.Problem(lower=lower, upper=lambda x, y, _: y)
+    optimizer = obo.Optimizer(problem, "aid", x=torch.ones(()), y=torch.zeros(()))
+    for _ in range(3):
+        rounds.append(set())
+        optimizer.step(lower=generator, upper=None)
+    assert list(map(len, rounds)) == [1, 1, 1]
+    assert len(set.union(*rounds)) == 3
+
+
 def test_a_cache_that_outlives_an_evaluation_is_refused():
     cache = {}
 

@@ -30,6 +30,17 @@ class OldStyleCube(torch.autograd.Function):
         return 3 * ctx.saved_tensors[0] ** 2 * cotangent
 
 
+class StoresItsSlope(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, a):
+        ctx.slope = a.cos()
+        return a.sin()
+
+    @staticmethod
+    def backward(ctx, cotangent):
+        return ctx.slope * cotangent
+
+
 def between(*layers):
     """Layers from (batch, 4, 4) to 16 numbers an example, with a linear map on each side."""
     return nn.Sequential(nn.Linear(3, 4), *layers, nn.Tanh(), nn.Flatten(), nn.Linear(16, 2))
