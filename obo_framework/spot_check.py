@@ -33,8 +33,9 @@ def _agree(driver: Driver, batches: Batches, steps: tuple[float, ...]) -> bool:
         # Off any kink that y sits on, as a zero does.
         y = y + 0.01 * size * shift.abs() * torch.where(y < 0, -1, 1)
         linearization = losses.lower.linearize(x, y)
+        # All entries move alike, or an adapter that starts at zero would hide its share.
         # An entry without a gradient may be frozen on purpose, and an embedding's padding is.
-        direction = size * direction * (linearization.slope != 0)
+        direction = size.mean() * direction * (linearization.slope != 0)
         pieces = driver.y.layout.split(direction)
         for slot, at in driver.y.trained:
             padding = getattr(slot.module, "padding_idx", None)
